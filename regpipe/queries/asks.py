@@ -1,0 +1,106 @@
+"""What a pass can ask of its rows. Each answer is small, and adds up over chunks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import polars as pl
+
+from regpipe.linear.arrays import Floats
+from regpipe.queries.dialects import Dialect
+from regpipe.queries.steps import ROWS, query, select_list
+
+T_co = TypeVar("T_co", covariant=True)
+
+ONE = "1"
+WIDEST_FOR_SQL = 18  # The cost of SQL sums grows with the square of the columns. Past this many, BLAS sums.
+
+
+class Ask(Generic[T_co]):
+    """A question whose answer has the type T_co."""
+
+
+@dataclass(frozen=True)
+class Totals(Ask[dict[str, Floats]]):
+    """Sums of expressions, for each value of a key that counts from 0. NULL adds nothing."""
+
+    values: Mapping[str, str]
+    size: int
+    key: str = "group_id"
+    where: str = "TRUE"
+
+    def sums(self) -> str:
+        return select_list({f"total{index}": f"SUM({sql})" for index, sql in enumerate(self.values.values())})
+
+    def sql(self) -> str:
+        return query("sums", "totals", key=self.key, sums=self.sums(), condition=self.where)
+
+
+def count(condition: str) -> str:
+    return f"CAST({condition} AS INTEGER)"
+
+
+@dataclass(frozen=True)
+class Sums:
+    products: Floats  # By cell, column and column.
+    tallies: dict[str, Floats]  # By group.
+
+
+@dataclass(frozen=True)
+class Moments(Ask[Sums]):
+    """Weighted sums of the products of all pairs of columns, by cell, and a few totals over all rows."""
+
+    columns: Sequence[str]
+    where: str = "usable"
+    root_weight: str | None = None
+    tallies: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_narrow(self) -> bool:
+        return len(self.columns) <= WIDEST_FOR_SQL
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """In the order of numpy's triu_indices."""
+        return [(i, j) for i in range(len(self.columns)) for j in range(i, len(self.columns))]
+
+    def factors(self, dialect: Dialect) -> dict[str, str]:
+        """The columns times the square root of the weight."""
+        scaled = (f"({sql}) * {self.root_weight}" if self.root_weight else sql for sql in self.columns)
+        return {
+            f"m{i}": dialect.constant(1) if sql == ONE else dialect.flush(sql) for i, sql in enumerate(scaled)
+        }
+
+    def sums(self, dialect: Dialect) -> Iterator[str]:
+        """The select lists that sum the products of `factors`, each short enough for the engine."""
+        is_one = self.columns[0] == ONE and not self.root_weight
+        sums = [f"SUM({f'm{j}' if is_one and not i else f'm{i} * m{j}'}) AS p{i}_{j}" for i, j in self.pairs]
+        for start in range(0, len(sums), dialect.most_columns):
+            yield ", ".join(sums[start : start + dialect.most_columns])
+
+
+@dataclass(frozen=True)
+class Select(Ask[pl.DataFrame]):
+    """A query that may run on each chunk, if `merge` then runs on the chunks' results."""
+
+    sql: str
+    merge: str
+    enough: int | None = None  # The whole pass may stop once the answer has this many rows.
+
+
+def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
+    """The rows that rank first. `order` may use only the columns selected."""
+    ending = f"ORDER BY {order} LIMIT {limit}"
+    return Select(
+        f"SELECT {', '.join(columns)} FROM {ROWS} WHERE {where} {ending}", f"SELECT * FROM {ROWS} {ending}"
+    )
+
+
+def tally(keys: Sequence[str], most: int, where: str = "TRUE") -> Select:
+    """The distinct keys and their row counts. More than `most` rows in the answer mean that it was cut short."""
+    names = ", ".join(dict.fromkeys(keys))
+    sql, merge = (
+        f"SELECT {names}, CAST({total} AS BIGINT) AS n FROM {ROWS} WHERE {condition} GROUP BY {names} LIMIT {most + 1}"
+        for total, condition in (("COUNT(*)", where), ("SUM(n)", "TRUE"))
+    )
+    return Select(sql, merge, most + 1)

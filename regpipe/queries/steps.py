@@ -1,0 +1,68 @@
+"""A relation as a chain of SELECTs, each adding columns to the one before. Most stand in the `sql` folder."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+
+PREVIOUS = "\0previous"  # Marks the step before. Not even a user's text can hold it, since SQL has no NUL.
+ROWS = "regression_rows"  # What the last step is called by the query that reads it.
+_INDENT = "    "
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    sql: str
+
+
+@cache
+def _templates(file: str) -> dict[str, str]:
+    text = files("regpipe.sql").joinpath(f"{file}.sql").read_text("utf-8")
+    found = re.findall(r"^-- name: (\w+)\n(?:--[^\n]*\n)*(.*?);$", text, re.MULTILINE | re.DOTALL)
+    return dict(found)
+
+
+def query(file: str, name: str, **values: object) -> str:
+    """One named SELECT of a file, with its $placeholders filled."""
+    return Template(_templates(file)[name]).substitute(values, previous=PREVIOUS, rows=ROWS)
+
+
+def steps(file: str, only: str = "", **values: object) -> list[Step]:
+    """A file's SELECTs in order, or those whose names start with `only`."""
+    return [Step(name, query(file, name, **values)) for name in _templates(file) if name.startswith(only)]
+
+
+def subquery(sql: str) -> str:
+    """A user's SQL in parentheses. The line breaks end any comment that it ends with."""
+    return "(\n" + sql.strip().rstrip(";") + "\n)"
+
+
+def select_list(columns: Mapping[str, str]) -> str:
+    return ",\n    ".join(name if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def adding(name: str, columns: Mapping[str, str]) -> Step:
+    return Step(name, f"SELECT *,\n    {select_list(columns)}\nFROM {PREVIOUS}")
+
+
+def chain(first: str, links: Iterable[Step], final: str, fence: str = "") -> str:
+    """One statement that runs the steps on the relation `first`, and then `final` on their result."""
+    previous, parts = first, []
+    for step in links:
+        parts.append(f"{step.name} AS (\n{_indented(step.sql + fence).replace(PREVIOUS, previous)}\n)")
+        previous = step.name
+    parts.append(f"{ROWS} AS (SELECT * FROM {previous})")
+    return "WITH " + ",\n".join(parts) + f"\n{final}"
+
+
+def _indented(sql: str) -> str:
+    # Quoted text may span lines, and must then stay as it is. A user's own SQL is not in a step.
+    return (
+        sql
+        if re.search(r"""['"`]""", re.sub(r"""'[^'\n]*'|"[^"\n]*"|`[^`\n]*`""", "", sql))
+        else _INDENT + sql.replace("\n", "\n" + _INDENT)
+    )

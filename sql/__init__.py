@@ -1,0 +1,1 @@
+"""SQL that every engine runs: see `regpipe.queries.steps`."""
