@@ -1,0 +1,64 @@
+"""Batches that were read once, kept in memory while they are small and in scratch files after that."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from regpipe.limits import MEGABYTE
+from regpipe.sources.base import Source, common_type, renamed, slot
+
+_KEPT_IN_MEMORY = 32 * MEGABYTE
+
+
+@dataclass(frozen=True)
+class Part:
+    data: pl.DataFrame | Path
+    schema: pl.Schema
+    height: int
+
+
+class Parts:
+    def __init__(self, scratch: Path) -> None:
+        self.scratch, self.size = scratch, 0
+
+    def keep(self, batch: pl.DataFrame) -> Part:
+        self.size += int(batch.estimated_size())
+        if self.size < _KEPT_IN_MEMORY:
+            return Part(batch, batch.schema, batch.height)
+        with tempfile.NamedTemporaryFile(dir=self.scratch, suffix=".arrow", delete=False) as file:
+            batch.write_ipc(file.name)
+        return Part(Path(file.name), batch.schema, batch.height)
+
+
+def types_of(parts: Sequence[Part], position: int) -> list[pl.DataType]:
+    return [part.schema.get(slot(position), pl.Null()) for part in parts]
+
+
+class Spool(Source):
+    def __init__(self, names: Sequence[str], parts: Sequence[Part]) -> None:
+        dtypes = [
+            common_type(name, types_of(parts, position) or [pl.Null()]) for position, name in enumerate(names)
+        ]
+        super().__init__(names, dtypes, sum(part.height for part in parts))
+        self.parts = parts
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:
+        for part in self.parts:
+            names = [name for name in map(slot, positions) if name in part.schema]
+            batch = pl.read_ipc(part.data, columns=names) if isinstance(part.data, Path) else part.data[names]
+            yield self.conform(batch, part.height, positions)
+
+
+def in_memory(frame: pl.DataFrame) -> Spool:
+    data = renamed(frame, map(slot, range(frame.width)))
+    return Spool(frame.columns, [Part(data, data.schema, data.height)])
+
+
+def spooled(empty: pl.DataFrame, batches: Iterable[pl.DataFrame], scratch: Path) -> Spool:
+    """A stream that cannot be read twice, or might not give the same rows if it were."""
+    parts, slots = Parts(scratch), [slot(position) for position in range(empty.width)]
+    kept = [parts.keep(renamed(batch, slots)) for batch in batches]
+    return Spool(empty.columns, kept) if kept else in_memory(empty)
