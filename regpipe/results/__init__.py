@@ -1,0 +1,1 @@
+"""The result folder: publishing it whole, its files' formats, and SQL over its tables."""
