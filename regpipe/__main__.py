@@ -1,0 +1,3 @@
+from regpipe.cli.main import main
+
+main()

@@ -1,0 +1,64 @@
+"""The entry point: signals, exit codes, and errors as messages."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from regpipe.cli.commands import app
+from regpipe.cli.logs import configure
+from regpipe.errors import RegpipeError
+from regpipe.progress import log
+
+
+def main() -> NoReturn:
+    code = _run()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            code = code or 3
+    if "pyspark" in sys.modules:
+        sys.exit(code)
+    os._exit(code)  # Everything is closed, and unloading the libraries would take a tenth of a small run.
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    raise KeyboardInterrupt(signal.Signals(number).name)
+
+
+def _run() -> int:
+    import typer
+
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    configure()
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("regpipe", sys.argv[1:] or ["--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BaseException as error:
+        message, code = _describe(error)
+        log.debug("Where it happened:", exc_info=True)
+        log.error("%s", message, extra={"exit_code": code})
+        return code
+    return 0
+
+
+def _describe(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, RegpipeError):
+        return str(error), error.exit_code
+    if hasattr(error, "format_message"):  # Typer's usage errors.
+        return f"{error.format_message()} See --help.", 2
+    if isinstance(error, KeyboardInterrupt) or isinstance(error.__cause__, KeyboardInterrupt):
+        return "Interrupted. The previous result, if any, is unchanged.", 3
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer groups, levels or terms.", 3
+    if isinstance(error, OSError) or "os error" in str(error):
+        return f"The run failed: {error}", 3
+    return f"Unexpected {type(error).__name__}: {error}. Run again with --verbose to see where.", 3

@@ -1,0 +1,1 @@
+"""Pipelines: steps from a TOML file, and checks on their results."""
