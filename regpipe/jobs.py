@@ -26,12 +26,12 @@ from regpipe.formula.parser import Formula, parse
 from regpipe.formula.syntax import Call, column_names, walk
 from regpipe.glossary import describe
 from regpipe.names import fold, redact
-from regpipe.options import FitOptions, ScoreOptions, SourceOptions
+from regpipe.options import FitOptions, ScoreOptions
 from regpipe.progress import Journal
 from regpipe.results.folder import FORMAT_VERSION, RUN_FILE, Staging, staging, write_run
 from regpipe.results.model_file import MODEL_FILE, load_model, model_path, save_model
 from regpipe.results.tables import add_history
-from regpipe.sources.base import Reading
+from regpipe.sources.base import Reading, reading_for_design
 from regpipe.sources.locate import is_url, local_files
 from regpipe.version import VERSION
 
@@ -99,7 +99,7 @@ def run_score(options: ScoreOptions, out: Path) -> Outcome:
             )
         with open_engine(
             options.source,
-            reading_for_model(options, model.design, stage.scratch),
+            reading_for_design(options, resources_for(options), stage.scratch, model.design),
             journal,
             options.out_table,
         ) as engine:
@@ -127,13 +127,6 @@ def reading_for_fit(options: FitOptions, formula: Formula, scratch: Path) -> Rea
     )
     quantities = [*column_names(formula.response, *computed), options.weights or ""]
     return Reading(options, resources_for(options), scratch, as_numbers=set(map(fold, quantities)))
-
-
-def reading_for_model(options: SourceOptions, design: Design, scratch: Path) -> Reading:
-    """A month in which a column of codes happens to be all digits still has them read as text."""
-    levels = {fold(name) for name in design.keys if design.columns[name].kind == "text"}
-    others = {fold(name) for name in design.keys + design.numbers} - levels
-    return Reading(options, resources_for(options), scratch, levels, others)
 
 
 def checked_design(engine: Engine, formula: Formula, options: FitOptions) -> Design:

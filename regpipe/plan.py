@@ -13,7 +13,7 @@ from regpipe.fitting.solving import root_weight
 from regpipe.fitting.statistics import PLAIN_PREDICTIONS, fit_steps
 from regpipe.formula.parser import parse
 from regpipe.formula.syntax import label
-from regpipe.jobs import checked_design, reading_for_fit, reading_for_model
+from regpipe.jobs import checked_design, reading_for_fit
 from regpipe.names import listing, redact
 from regpipe.options import FitOptions, ScoreOptions
 from regpipe.progress import Journal
@@ -21,6 +21,7 @@ from regpipe.queries.asks import ONE, Moments
 from regpipe.queries.rows import Rows, design_steps
 from regpipe.queries.steps import PREVIOUS, ROWS, Step, chain, query, select_list, steps
 from regpipe.results.model_file import load_model
+from regpipe.sources.base import reading_for_design
 
 
 def plan_fit(options: FitOptions) -> tuple[str, Design]:
@@ -53,7 +54,7 @@ def plan_score(options: ScoreOptions, design: Design | None = None) -> str:
     """`design` is that of a model which an earlier step has yet to fit."""
     design = design or load_model(options.model, resources_for(options)).design
     with tempfile.TemporaryDirectory() as scratch:
-        reading = reading_for_model(options, design, Path(scratch))
+        reading = reading_for_design(options, resources_for(options), Path(scratch), design)
         with open_engine(options.source, reading, Journal(), options.out_table) as engine:
             design = on_source(engine, design)
             inputs = design_steps(replace(Rows(design), scoring=True), engine.dialect)

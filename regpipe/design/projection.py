@@ -103,7 +103,7 @@ class Whitening:
         return total
 
 
-def whiten(layout: Layout, *transforms: Floats, norm: str | None = None) -> Whitening:
+def whiten(layout: Layout, *transforms: Floats, norm: str | None = None, prefix: str = "v") -> Whitening:
     """The whitening by the sum of the transforms.
 
     Columns of very different sizes go in separate transforms, so that rounding in the large ones stays out of
@@ -111,7 +111,9 @@ def whiten(layout: Layout, *transforms: Floats, norm: str | None = None) -> Whit
     """
     size, width = layout.coding.size, len(layout.features)
     if size <= width * len(transforms):
-        return Whitening(layout, replace(numbered(layout, "v", np.sum(transforms, axis=0)), norm=norm), None)
+        return Whitening(
+            layout, replace(numbered(layout, prefix, np.sum(transforms, axis=0)), norm=norm), None
+        )
     basis = np.empty((layout.n_cells, size, width * len(transforms)))
     matrices = np.empty((layout.n_cells, basis.shape[2], width))
     for number, transform in enumerate(transforms):
@@ -122,4 +124,4 @@ def whiten(layout: Layout, *transforms: Floats, norm: str | None = None) -> Whit
                 factors.Q * used[layout.group[cells], :, None],
                 factors.R,
             )
-    return Whitening(layout, Part(_numbered("v", basis.shape[2]), matrices, norm), basis)
+    return Whitening(layout, Part(_numbered(prefix, basis.shape[2]), matrices, norm), basis)

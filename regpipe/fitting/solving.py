@@ -1,12 +1,12 @@
 """The passes that end in a solution: one for the sums, and as many more as its accuracy needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from regpipe.design.design import Design
 from regpipe.design.layout import Layout
-from regpipe.design.projection import linear, project, whiten
+from regpipe.design.projection import Whitening, linear, project, whiten
 from regpipe.engines.base import Engine
 from regpipe.errors import InputError, VerificationError
 from regpipe.fitting.exclusions import refuse_negative_weights, refuse_unusable, tallies
@@ -54,30 +54,36 @@ def first_solution(engine: Engine, layout: Layout, shift: Floats) -> tuple[Solut
 
 def settle(engine: Engine, layout: Layout, solution: Solution) -> int:
     """Refine, in place, the groups that lost digits. Returns the number of passes that it took."""
-    coding = layout.coding
-    for passes in range(_MOST_PASSES):
+    coding, passes = layout.coding, 0
+    for _ in unsettled(solution):
         groups = np.flatnonzero(~solution.settled)
-        if not len(groups):
-            return passes
-        part = recentre(solution.take(groups), coding.shiftable)
-        solution.put(
-            groups, refine(part, _transformed_sums(engine, layout.only(groups), part), coding.precision)
+        part, cells = recentre(solution.take(groups), coding.shiftable), layout.only(groups)
+        whitening = whitening_for(cells, part)
+        projection = project(
+            cells, part.shift, [whitening.part, linear(cells, "centred_fit", part.estimate)], {}
         )
+        rows = Rows(coding.design, cells, projection, steps("residuals", "residuals"))
+        sums = engine.ask(
+            rows, Moments([*whitening.names, "residual"], "counted", root_weight(coding.design))
+        )
+        solution.put(groups, refine(part, whitening.gram(sums.products), coding.precision))
+        passes += 1
+    return passes
+
+
+def unsettled(solution: Solution) -> Iterator[None]:
+    """Yields for as long as another pass is needed."""
+    for _ in range(_MOST_PASSES):
+        if solution.settled.all():
+            return
+        yield
     raise VerificationError(
         f"The solution did not settle in {_MOST_PASSES} passes. The source probably gives other rows each time."
     )
 
 
-def _transformed_sums(engine: Engine, layout: Layout, solution: Solution) -> Floats:
+def whitening_for(layout: Layout, solution: Solution, prefix: str = "v") -> Whitening:
+    """The columns that a refining pass sums: the independent ones, and what is left of the others."""
     transform = solution.transform[:, :-1, :-1]
     masks = (solution.independent, solution.present & ~solution.independent)
-    whitening = whiten(layout, *(transform * mask[:, None, :] for mask in masks if mask.any()))
-    parts = [whitening.part, linear(layout, "centred_fit", solution.estimate)]
-    rows = Rows(
-        layout.coding.design,
-        layout,
-        project(layout, solution.shift, parts, {}),
-        steps("residuals", "residuals"),
-    )
-    sums = engine.ask(rows, Moments([*whitening.names, "residual"], "counted", root_weight(rows.design)))
-    return whitening.gram(sums.products)
+    return whiten(layout, *(transform * mask[:, None, :] for mask in masks if mask.any()), prefix=prefix)

@@ -1,0 +1,1 @@
+"""report.html. matplotlib and Jinja2 are imported only here."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from regpipe.design.design import Design
 from regpipe.design.schema import Column, kind_of
 from regpipe.errors import InputError
 from regpipe.limits import Resources
@@ -24,6 +25,16 @@ class Reading:
     scratch: Path
     as_text: Collection[str] = ()  # Folded names of the columns that are known to be levels,
     as_numbers: Collection[str] = ()  # and of those that are known to be quantities.
+
+
+def reading_for_design(
+    options: SourceOptions, resources: Resources, scratch: Path, design: Design
+) -> Reading:
+    """For a fitted model. In a month when a column of codes happens to be all digits, it is still read as text."""
+    levels = {fold(name) for name in design.keys if design.columns[name].kind == "text"}
+    return Reading(
+        options, resources, scratch, levels, {fold(name) for name in design.keys + design.numbers} - levels
+    )
 
 
 @dataclass(frozen=True)
