@@ -43,7 +43,7 @@ class Test:
 def asks(audited: AuditRows) -> dict[str, Ask[object]]:
     """The sums behind the tests, for the audit's main pass."""
     model, whitened = audited.fit.model, audited.whitening.names
-    mean, variance = [*_POWERS, "COALESCE(scaled_residual, 0)"], [ONE, f"COALESCE({_SQUARE}, 0)"]
+    mean, variance = [*_POWERS, "COALESCE(residual / NULLIF(sigma, 0), 0)"], [ONE, f"COALESCE({_SQUARE}, 0)"]
     powers = {f"power{k}": " * ".join(["scaled_residual"] * k) for k in (1, 2, 3, 4)}
     result: dict[str, Ask[object]] = {"shape": Totals(powers, model.coding.n_groups, where="in_fit")}
     if model.design.weights:

@@ -108,7 +108,9 @@ def rebind(design: Design, schema: Sequence[Column]) -> Design:
                 f"The model needs column {name!r}, which the source lacks. {suggestion(name, available)}"
             )
         before, now = design.columns[name], available[resolve(name, available)]
-        if before.family != now.family:
+        if now.kind == "empty":
+            now = replace(now, kind="number" if before.key_type.is_numeric() else "text")
+        elif before.family != now.family:
             raise InputError(
                 f"Column {now.name!r} held {before.family} when the model was fitted, and now holds {now.family}."
             )

@@ -1,7 +1,7 @@
 """What regpipe needs to know about a source's columns, on any engine."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import polars as pl
 
@@ -16,9 +16,9 @@ Kind = Literal[
     "date",
     "timestamp",
     "instant",  # A timestamp with a time zone.
+    "empty",  # No type, since it has no value.
     "other",
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _FAMILIES: dict[Kind, str] = {
     "boolean": "true or false",
@@ -82,7 +82,7 @@ def kind_of(dtype: pl.DataType) -> Kind:
     plain: dict[object, Kind] = {
         pl.Boolean: "boolean",
         pl.Date: "date",
-        pl.Null: "number",
+        pl.Null: "empty",
         pl.String: "text",
         pl.Categorical: "text",
         pl.Enum: "text",

@@ -22,7 +22,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
     **dict.fromkeys(("string", "char", "varchar"), "text"),
     "double": "number",
-    "void": "number",
+    "void": "empty",
     "float": "single",
     "boolean": "boolean",
     "date": "date",

@@ -19,7 +19,11 @@ from regpipe.sources.base import Reading
 from regpipe.sources.grid import Grid, find_header, named_columns
 from regpipe.sources.spool import Parts
 
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **{b"BZh%d1AY" % size: "bz2" for size in range(10)},
+}
 _DELIMITERS = "\t;|,"  # In a tie the comma loses, since it is also a decimal mark.
 _HEAD_ROWS = 60
 _BATCH_CELLS = 500_000
