@@ -22,6 +22,7 @@ from regpipe.queries.dialects import DIALECTS
 from regpipe.results import tables
 from regpipe.results.folder import RUN_FILE, read_run
 from regpipe.results.model_file import MODEL_FILE, load_model
+from regpipe.sources.locate import is_url
 
 if TYPE_CHECKING:
     from regpipe.audit.explanation import Explanation
@@ -38,6 +39,7 @@ class Result:
     path: Path
     run: dict[str, Any] = field(repr=False)  # The contents of run.json.
     notable: pl.DataFrame = field(default_factory=pl.DataFrame, repr=False)  # For the summary of a new run.
+    _url: str | None = field(default=None, repr=False)  # With the password that run.json does not have.
 
     def table(self, name: str) -> pl.LazyFrame:
         """Any table of the result, by name."""
@@ -106,7 +108,8 @@ class Result:
         """Why one row stands out: the one with this `row_number`, or the one that passes `where`."""
         from regpipe.audit.reopen import explain_row
 
-        return explain_row(self.path, self.run, row, where, resources_for(SourceOptions()))
+        run = self.run | {"settings": self.run["settings"] | ({"source": self._url} if self._url else {})}
+        return explain_row(self.path, run, row, where, resources_for(SourceOptions()))
 
 
 def _takes(kind: Callable[P, Options]) -> Callable[[Callable[[Options], Result]], Callable[P, Result]]:
@@ -138,7 +141,9 @@ def _run(job: Callable[[Options, Path], Outcome], options: Options) -> Result:
     else:
         out = Path(options.out).expanduser()
     outcome = job(options, out)
-    return Result(out.absolute(), outcome.run, outcome.notable)
+    return Result(
+        out.absolute(), outcome.run, outcome.notable, options.source if is_url(options.source) else None
+    )
 
 
 @_takes(FitOptions)

@@ -4,7 +4,7 @@
 -- NaN and the infinities fail this comparison on every engine.
 SELECT *,
     NOT lacks_predictor AND COALESCE($predictors_are_finite, FALSE) AS has_predictors,
-    CASE WHEN ABS(given_response) < $largest THEN given_response END AS response,
+    CASE WHEN ABS(given_response) < $largest THEN $flushed_response END AS response,
     CASE WHEN ABS(given_weight) < $largest THEN given_weight END AS weight
 FROM $previous;
 

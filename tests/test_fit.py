@@ -135,6 +135,11 @@ def test_hostile_names_and_levels_stay_text(engine):
     expected = regpipe.fit(plain, "y ~ a + b * f", by="g").diagnostics.collect()
     assert_close(run.rows["leverage"], expected["leverage"])
     assert run.rows[names["f"]].to_list() == data[names["f"]].to_list()
+    if engine.dialect == "spark":  # Its SQL has no way to write ${ in a name.
+        with pytest.raises(InputError, match="for a variable"):
+            run.sql("t", "spark")
+        data = data.rename({names["f"]: "f"})
+        run = engine.fit(data, "y ~ `^a.*$` + `*` * f", by="o'g`")
     assert_close(engine.exported(run, data)["fitted"], expected["fitted"])
 
 
@@ -246,7 +251,7 @@ def test_wide_models_and_many_cells(engine):
     random = np.random.default_rng(0)
     data = pl.DataFrame(random.normal(size=(400, 61)), [*(f"x{j}" for j in range(60)), "y"])
     data = data.with_columns(x1=pl.col("x0") + 1e-3 * pl.col("x1"))  # So that it takes a refining pass.
-    run = engine.fit(data, "y ~ .")
+    run = engine.fit(data, "y ~ " + " + ".join(data.columns[:-1]))
     assert run.run["refining_passes"] == 1
     assert_close(run.rows["leverage"], plain_fit(data, run).leverage, rtol=1e-8)
     data = data[:, -4:].with_columns(

@@ -136,8 +136,10 @@ def test_a_read_only_role_is_enough(postgres, table, fit):
         fit("y ~ a + k", url, out_table=None, **options),
         regpipe.fit(simulated(0), "y ~ a + k", **options),
     )
-    assert_same_table(result.diagnostics.drop("test_order").collect(), expected.diagnostics.collect())
-    assert_close(result.explain(3).visible_share, expected.explain(3).visible_share)
+    assert_same_table(
+        result.diagnostics.drop("test_order").collect(), expected.diagnostics.drop("row_number").collect()
+    )
+    assert_close(result.explain(where="test_order = 2").visible_share, expected.explain(3).visible_share)
     with pytest.raises(InputError, match="permission denied|read-only"):
         fit(source=url)
 

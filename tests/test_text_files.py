@@ -32,7 +32,9 @@ TOTALS = f",,,{DATA['cost'].sum():.2f},{DATA['units'].sum()},{DATA['y'].sum():.2
 
 
 def respelled(column, spell, **options):
-    return DATA.with_columns(pl.col(column).map_elements(spell, pl.String)).write_csv(**options)
+    return DATA.with_columns(pl.Series(column, [value and spell(value) for value in DATA[column]])).write_csv(
+        **options
+    )
 
 
 def assert_clean_result(path, **options):

@@ -44,7 +44,8 @@ def _run() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except BaseException as error:
         message, code = _describe(error)
-        log.debug("Where it happened:", exc_info=True)
+        if message.startswith("Unexpected"):
+            log.debug("Where it happened:", exc_info=True)
         log.error("%s", message, extra={"exit_code": code})
         return code
     return 0

@@ -50,11 +50,13 @@ class PostgresRows(Source):
         """Booleans and times travel as whole numbers, which no setting of the server can respell."""
         return self.dtypes[position] == pl.Boolean or self.dtypes[position].is_temporal()
 
+    def _entry(self, column: Column) -> str:
+        """Text comes as the first pass saw it, which for char(n) is without its padding."""
+        is_key = self._is_counted(column.position) or column.kind == "text"
+        return POSTGRES.as_key(column) if is_key else POSTGRES.reference(column)
+
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:
-        entries = (
-            (POSTGRES.as_key if self._is_counted(p) else POSTGRES.reference)(self.declared[p])
-            for p in positions
-        )
+        entries = (self._entry(self.declared[position]) for position in positions)
         sql = f"COPY (SELECT {', '.join(entries)} FROM {self.origin} AS source) TO STDOUT (FORMAT csv)"
         log.debug("%s", sql)
         sent = {slot(p): pl.Int64() if self._is_counted(p) else pl.String() for p in positions}

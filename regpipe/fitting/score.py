@@ -7,15 +7,16 @@ from pathlib import Path
 from regpipe.design.design import Design, rebind
 from regpipe.design.model import Model
 from regpipe.engines.base import Engine, Written
+from regpipe.errors import InputError
 from regpipe.fitting.exclusions import refuse_negative_weights
 from regpipe.fitting.planning import plan, plan_for_any_rows
 from regpipe.fitting.row_table import kept_columns, output_columns, row_table
 from regpipe.fitting.statistics import score_rows
 from regpipe.fitting.text_columns import not_numbers, refuse_doubtful
 from regpipe.glossary import PREDICTION_CHECKS, TABLES
-from regpipe.names import matches
+from regpipe.names import listing, matches
 from regpipe.queries.asks import Totals, count
-from regpipe.queries.dialects import DUCKDB, Dialect
+from regpipe.queries.dialects import DUCKDB, SPARK, Dialect
 from regpipe.queries.projection import lookup_steps, values
 from regpipe.queries.rows import design_steps
 from regpipe.queries.steps import ROWS, chain, select_list
@@ -81,6 +82,10 @@ def as_sql(model: Model, table: str, dialect: Dialect, keep: Sequence[str] | Non
     if keep is None and all(column.name in output and column.name not in own for column in columns):
         entries[len(passed) : len(passed) + len(columns)] = [dialect.fields("input_row")]
         passed, columns = [*passed, f"{dialect.whole_row} AS input_row"], []
+    if dialect is SPARK and (unsafe := [column.name for column in schema if "${" in column.name]):
+        raise InputError(
+            f"Spark would take part of the name {listing(unsafe)} for a variable. Rename the column."
+        )
     rows = replace(score_rows(model, plan_for_any_rows(model.coding)), keep=columns)
     links = [
         *design_steps(rows, dialect, passed),

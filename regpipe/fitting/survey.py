@@ -96,7 +96,7 @@ def pilot(engine: Engine, coding: Coding) -> Floats:
     """A shift for each column of [X y], from the first rows. A poor one costs a refining pass, and no accuracy."""
     design = coding.design
     rows = Rows(design, head=_PILOT_ROWS)
-    names = [*rows.feature_names, "response"]
+    names = [*rows.feature_names, "given_response"]
     summary = []
     for start in range(0, len(names), engine.dialect.most_columns // 3):
         part = names[start : start + engine.dialect.most_columns // 3]

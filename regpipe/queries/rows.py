@@ -107,6 +107,7 @@ def design_steps(rows: Rows, dialect: Dialect, passed: Sequence[str] = ()) -> li
     screening = steps(
         "screen",
         largest=largest,
+        flushed_response=dialect.flush("given_response"),
         predictors_are_finite=joined("AND", finite, "TRUE"),
         response_is_finite="TRUE" if rows.scoring else "response IS NOT NULL",
     )

@@ -85,13 +85,19 @@ def _split(lines: Sequence[str], delimiter: str) -> tuple[list[list[str]], list[
     return rows, ends
 
 
-def _delimiter(lines: Sequence[str], skipped: int) -> str:
+def _delimiter(file: str, lines: Sequence[str], skipped: int) -> str:
+    """The one that splits the most rows into the same number of fields."""
+
     def agreement(delimiter: str) -> int:
         widths = Counter(len(row) for row in _split(lines, delimiter)[0][skipped:] if row)
         width, rows = next(iter(widths.most_common(1)), (1, 0))
         return rows if width > 1 else 0
 
     best = max(_DELIMITERS, key=agreement)
+    if not agreement(best) and (agreement(" ") > 1 or agreement(":") > 1):
+        raise InputError(
+            f"{file} is not separated by commas, semicolons, tabs or bars. Name its --delimiter."
+        )
     return best if agreement(best) else ","
 
 
@@ -100,20 +106,12 @@ def _csv_grid(path: Path, file: str, lines: list[str], reading: Reading) -> Grid
     declared = re.fullmatch(r"sep=(.)\s*", lines[0]) if lines else None  # Excel's own notice.
     if declared:
         lines = ["\n", *lines[1:]]
-    delimiter = options.delimiter or (declared[1] if declared else _delimiter(lines, options.skip_rows or 0))
+    delimiter = options.delimiter or (
+        declared[1] if declared else _delimiter(file, lines, options.skip_rows or 0)
+    )
     rows, ends = _split(lines, delimiter)
     header, names = find_header(file, rows, options.skip_rows)
     body = rows[header + 1 :]
-    if (
-        len(names) == 1
-        and len(names[0].split()) > 1
-        and body
-        and len(body[0][:1])
-        and len(body[0][0].split()) > 1
-    ):
-        raise InputError(
-            f"{file} seems to have one column, {names[0][:60]!r}. Name its separator with --delimiter."
-        )
     if all(len(row) == len(names) + 1 and not row[-1].strip() for row in body if row) and body:
         names.append("")  # The rows end in a separator, and the header does not.
     columns = named_columns(names, body)
