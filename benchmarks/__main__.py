@@ -20,9 +20,7 @@ SUITES = {
     "spark": warehouses.spark,
 }
 
-compileall.compile_dir(
-    Path(regpipe.__file__).parent, quiet=1
-)  # As an installer does, and has done for the peers.
+compileall.compile_dir(Path(regpipe.__file__).parent, quiet=1)  # As an installer does, and has done for the peers.
 libraries = ", ".join(
     f"{name} {version(name)}" for name in ("polars", "duckdb", "numpy", "pyarrow", "statsmodels", "polars-ds")
 )

@@ -47,9 +47,7 @@ def _size(workload):
 def main(only=""):
     names = _PEERS["groups"]
     rows = (
-        _row(f"{name}: {_size(each)}", _race(each, _PEERS[name]), names)
-        for name, each in MAIN.items()
-        if only in name
+        _row(f"{name}: {_size(each)}", _race(each, _PEERS[name]), names) for name, each in MAIN.items() if only in name
     )
     print_table(["Workload", "regpipe", "Script", "statsmodels", "polars-ds"], rows)
 
@@ -81,9 +79,9 @@ def scale(only=""):
 def features(only=""):
     tall = replace(
         MAIN["tall"],
-        change=lambda frame: frame.with_columns(
-            vendor=pl.col("id").hash() % 200, unit=pl.col("id") // 10
-        ).cast({"vendor": pl.Int32}),
+        change=lambda frame: frame.with_columns(vendor=pl.col("id").hash() % 200, unit=pl.col("id") // 10).cast(
+            {"vendor": pl.Int32}
+        ),
     )
     with scratch() as folder:
         source, out, model = tall.write(folder), folder / "out", folder / "model"
@@ -140,12 +138,8 @@ def interfaces():
                     api.fit(f, w.formula, keep="id").diagnostics.collect() for _ in range(n)
                 ]
             )
-            theirs = call(
-                lambda w=workload, f=frame, n=times: [peers.script_on_frame(f, w.spec) for _ in range(n)]
-            )
-            yield _row(
-                f"Python: {title}", side_by_side({"regpipe": ours, "script": theirs}, repeats=1), ["script"]
-            )
+            theirs = call(lambda w=workload, f=frame, n=times: [peers.script_on_frame(f, w.spec) for _ in range(n)])
+            yield _row(f"Python: {title}", side_by_side({"regpipe": ours, "script": theirs}, repeats=1), ["script"])
         with scratch() as folder:
             tall = MAIN["tall"]
             source, out = tall.write(folder), folder / "script.parquet"
@@ -159,9 +153,7 @@ def interfaces():
             }
             check = "[[steps.checks]]\nname = 'few outliers'\nsql = 'SELECT count(*) AS n FROM diagnostics WHERE is_outlier HAVING n > 9'"
             (folder / "tall.toml").write_text(
-                "\n".join(
-                    ["[[steps]]", *(f"{key} = {json.dumps(value)}" for key, value in step.items()), check]
-                )
+                "\n".join(["[[steps]]", *(f"{key} = {json.dumps(value)}" for key, value in step.items()), check])
             )
             contenders = {
                 "regpipe": process(regpipe("run", folder / "tall.toml"), folder / "out"),

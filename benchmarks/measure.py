@@ -57,9 +57,7 @@ def process(command, output=None):
         if output and output.exists():
             shutil.rmtree(output) if output.is_dir() else output.unlink()
         os.sync()  # Or the last contender's files would still be going to disk.
-        done = subprocess.run(
-            [sys.executable, "-c", _TIMER, *map(str, command)], check=True, stdout=subprocess.PIPE
-        )
+        done = subprocess.run([sys.executable, "-c", _TIMER, *map(str, command)], check=True, stdout=subprocess.PIPE)
         seconds, peak = map(float, done.stdout.split())
         return Timing(seconds, peak / 1e6 * (1 if sys.platform == "darwin" else 1024))
 

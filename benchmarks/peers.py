@@ -77,9 +77,7 @@ def script_on_frame(frame, spec):
 
     frame = frame.with_row_index("row_number", 1)
     used = frame.drop_nulls() if frame.null_count().sum_horizontal().item() else frame
-    numbers = used.select(
-        pl.sql_expr(sql).cast(pl.Float64).alias(f"n{i}") for i, sql in enumerate(spec["numbers"])
-    )
+    numbers = used.select(pl.sql_expr(sql).cast(pl.Float64).alias(f"n{i}") for i, sql in enumerate(spec["numbers"]))
     dummies = [used[name].to_dummies(drop_first=True).to_numpy() for name in spec.get("factors", [])]
     x = np.column_stack([np.ones(used.height), numbers.to_numpy(), *dummies])
     w, group = (used[spec[key]].to_numpy() if key in spec else None for key in ("weights", "by"))
@@ -106,9 +104,7 @@ def statsmodels_on_frame(frame, spec):
     x = sm.add_constant(frame[spec["numbers"]].to_numpy(), has_constant="add")
     group = frame[spec["by"]].to_numpy() if "by" in spec else None
     found = per_group(by_statsmodels, x, frame["y"].to_numpy(), None, group)
-    return pd.DataFrame(
-        {"row_number": np.arange(1, len(frame) + 1), "id": frame["id"], "status": "ok", **found}
-    )
+    return pd.DataFrame({"row_number": np.arange(1, len(frame) + 1), "id": frame["id"], "status": "ok", **found})
 
 
 def statsmodels(source, out, spec):
@@ -130,9 +126,7 @@ def statsmodels_via_postgres(url, table, spec):
             frame = pd.read_csv(io.BytesIO(b"".join(copy)))
         result = statsmodels_on_frame(frame, spec).drop(columns="row_number")
         types = {"i": "bigint", "f": "float8", "b": "boolean"}
-        columns = ", ".join(
-            f"{name} {types.get(dtype.kind, 'text')}" for name, dtype in result.dtypes.items()
-        )
+        columns = ", ".join(f"{name} {types.get(dtype.kind, 'text')}" for name, dtype in result.dtypes.items())
         cursor.execute(f"DROP TABLE IF EXISTS {table}; CREATE TABLE {table} ({columns})")
         with cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
             copy.write(result.to_csv(header=False, index=False))

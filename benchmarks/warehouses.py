@@ -15,9 +15,7 @@ def postgres():
         table = database.load(workload.block(0, workload.rows))
         database.execute(f"ALTER TABLE {table} DROP COLUMN test_order")
         database.execute(f"VACUUM ANALYZE {table}")
-        fit = regpipe(
-            "fit", url, workload.formula, "--table", table, "--out", folder / "out", *workload.arguments
-        )
+        fit = regpipe("fit", url, workload.formula, "--table", table, "--out", folder / "out", *workload.arguments)
         timings = side_by_side(
             {
                 "regpipe, rows to `--out-table`": process([*fit, "--out-table", "ours"]),
@@ -27,9 +25,7 @@ def postgres():
                 ),
             }
         )
-        assert_agree(
-            *(database.read(f"SELECT * FROM {name} ORDER BY id").lazy() for name in ("ours", "theirs"))
-        )
+        assert_agree(*(database.read(f"SELECT * FROM {name} ORDER BY id").lazy() for name in ("ours", "theirs")))
     ours = next(iter(timings.values()))
     print_table(
         ["PostgreSQL, 1M × 10", "Time, and its ratio to the first"],

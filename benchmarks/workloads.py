@@ -79,15 +79,11 @@ class Workload:
                 part.write_parquet(path / f"{index:05}.parquet", compression="snappy")
         else:
             tables = (
-                self.block(start, min(BLOCK_ROWS, self.rows - start)).to_arrow(
-                    compat_level=pl.CompatLevel.oldest()
-                )
+                self.block(start, min(BLOCK_ROWS, self.rows - start)).to_arrow(compat_level=pl.CompatLevel.oldest())
                 for start in range(0, self.rows, BLOCK_ROWS)
             )
             first = next(tables)
-            with pq.ParquetWriter(
-                path, first.schema, use_dictionary=list(self.levels), compression="snappy"
-            ) as writer:
+            with pq.ParquetWriter(path, first.schema, use_dictionary=list(self.levels), compression="snappy") as writer:
                 writer.write_table(first, ROW_GROUP)
                 for table in tables:
                     writer.write_table(table, ROW_GROUP)
@@ -140,9 +136,7 @@ SHAPES = {
     "needs refining": Workload(
         5 * MILLION, 8, change=_with(x1=pl.col("x0") + 1e-5 * pl.col("x1")), options={"qr": True}
     ),
-    "an aliased column": Workload(
-        5 * MILLION, 8, change=_with(x7=pl.col("x0") + pl.col("x1")), options={"qr": True}
-    ),
+    "an aliased column": Workload(5 * MILLION, 8, change=_with(x7=pl.col("x0") + pl.col("x1")), options={"qr": True}),
     "1,000 small files": Workload(2 * MILLION, 8, files=1000),
     "CSV": Workload(3 * MILLION, 8, suffix=".csv"),
     "50,000 rows": Workload(50_000, 8, {"f": 5}),

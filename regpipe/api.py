@@ -122,9 +122,7 @@ def _takes(kind: Callable[P, Options]) -> Callable[[Callable[[Options], Result]]
         def call(*args: P.args, **kwargs: P.kwargs) -> Result:
             given = dict(zip(positional, args, strict=False))
             if len(args) > len(positional) or given.keys() & kwargs.keys():
-                raise TypeError(
-                    f"{function.__name__}() takes {', '.join(positional)}, once each, then options by name"
-                )
+                raise TypeError(f"{function.__name__}() takes {', '.join(positional)}, once each, then options by name")
             return function(validate(kind, given | kwargs))
 
         call.__signature__ = inspect.signature(kind).replace(return_annotation=Result)  # type: ignore[attr-defined]
@@ -141,9 +139,7 @@ def _run(job: Callable[[Options, Path], Outcome], options: Options) -> Result:
     else:
         out = Path(options.out).expanduser()
     outcome = job(options, out)
-    return Result(
-        out.absolute(), outcome.run, outcome.notable, options.source if is_url(options.source) else None
-    )
+    return Result(out.absolute(), outcome.run, outcome.notable, options.source if is_url(options.source) else None)
 
 
 @_takes(FitOptions)
@@ -157,9 +153,7 @@ def score(options: ScoreOptions) -> Result:
     """Score `source` with `model`: a result, its folder or its model.json."""
     model = options.model.path if isinstance(options.model, Result) else options.model
     if not isinstance(model, str | Path):
-        raise InputError(
-            f"A model is a result, its folder or its {MODEL_FILE}, and not {type(model).__name__}."
-        )
+        raise InputError(f"A model is a result, its folder or its {MODEL_FILE}, and not {type(model).__name__}.")
     return _run(run_score, replace(options, model=model))
 
 

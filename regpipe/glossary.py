@@ -135,9 +135,7 @@ def describe(table: str, column: str) -> str | None:
     known: Mapping[str, str] = TABLES[table]
     if table in ("diagnostics", "review"):
         known = _ROW | EXTRA_STATISTICS | TABLES[table]
-        column = next(
-            (name for name in ("dfbetas", "partial_leverage") if column.startswith(f"{name}_")), column
-        )
+        column = next((name for name in ("dfbetas", "partial_leverage") if column.startswith(f"{name}_")), column)
     return known.get(column)
 
 

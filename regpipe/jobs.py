@@ -94,9 +94,7 @@ def run_score(options: ScoreOptions, out: Path) -> Outcome:
         raise InputError(f"{out} holds the model. Give the predictions a folder of their own with --out.")
     with _staging(options, out, [] if options.out_table else ["predictions.parquet"]) as stage:
         if stage.previous.get("command") == "fit":
-            raise InputError(
-                f"{out} holds a fitted model. Give the predictions a folder of their own with --out."
-            )
+            raise InputError(f"{out} holds a fitted model. Give the predictions a folder of their own with --out.")
         with open_engine(
             options.source,
             reading_for_design(options, resources_for(options), stage.scratch, model.design),
@@ -110,21 +108,13 @@ def run_score(options: ScoreOptions, out: Path) -> Outcome:
                 "formula": model.design.formula,
                 "level": model.level,
                 "rows": {"total": sum(rows.values()), **rows},
-                "flags": {
-                    name: total
-                    for name, total in totals.items()
-                    if name.startswith("is_") or name == "checked"
-                },
+                "flags": {name: total for name, total in totals.items() if name.startswith("is_") or name == "checked"},
             }
-            return Outcome(
-                _publish("score", engine, stage, options, "predictions", {}, facts), written.notable
-            )
+            return Outcome(_publish("score", engine, stage, options, "predictions", {}, facts), written.notable)
 
 
 def reading_for_fit(options: FitOptions, formula: Formula, scratch: Path) -> Reading:
-    computed = (
-        node for node in walk(formula.predictors) if isinstance(node, Call) and node.function.isalnum()
-    )
+    computed = (node for node in walk(formula.predictors) if isinstance(node, Call) and node.function.isalnum())
     quantities = [*column_names(formula.response, *computed), options.weights or ""]
     return Reading(options, resources_for(options), scratch, as_numbers=set(map(fold, quantities)))
 
@@ -161,8 +151,7 @@ def _settings(options: FitOptions | ScoreOptions) -> dict[str, Any]:
     if not isinstance(source, str | Path):
         settings["source"] = f"<{type(source).__name__}>"
     return {
-        name: redact(str(v)) if isinstance(v, str | Path) and name in _PLACES else v
-        for name, v in settings.items()
+        name: redact(str(v)) if isinstance(v, str | Path) and name in _PLACES else v for name, v in settings.items()
     }
 
 
@@ -210,10 +199,7 @@ def _publish(
     stage.flush()
     engine.publish(
         tables,
-        {
-            name: {c: text for c in table.columns if (text := describe(name, c))}
-            for name, table in tables.items()
-        },
+        {name: {c: text for c in table.columns if (text := describe(name, c))} for name, table in tables.items()},
     )
     stage.publish()
     return run

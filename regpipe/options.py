@@ -157,12 +157,8 @@ class FitOptions(RunOptions):
     outlier_threshold: Positive | None = field(
         default=None, metadata=_about("Cut-off for |student_residual|.", "X", _FLAGS)
     )
-    leverage_threshold: Positive | None = field(
-        default=None, metadata=_about("Cut-off for leverage.", "X", _FLAGS)
-    )
-    influence_threshold: Positive | None = field(
-        default=None, metadata=_about("Cut-off for |dffits|.", "X", _FLAGS)
-    )
+    leverage_threshold: Positive | None = field(default=None, metadata=_about("Cut-off for leverage.", "X", _FLAGS))
+    influence_threshold: Positive | None = field(default=None, metadata=_about("Cut-off for |dffits|.", "X", _FLAGS))
     audit: bool = field(
         default=False,
         metadata=_about("Add terms, assumptions, calibration, review and report.html.", None, _AUDIT),
@@ -170,12 +166,8 @@ class FitOptions(RunOptions):
     review_rows: Annotated[int, Field(ge=1, le=100_000)] = field(
         default=100, metadata=_about("Length of the review list.", "N", _AUDIT)
     )
-    segment: Names = field(
-        default=(), metadata=_about("Measure the effect of deleting each segment.", "COL", _AUDIT)
-    )
-    order_by: Names = field(
-        default=(), metadata=_about("Row order for the test of serial correlation.", "COL", _AUDIT)
-    )
+    segment: Names = field(default=(), metadata=_about("Measure the effect of deleting each segment.", "COL", _AUDIT))
+    order_by: Names = field(default=(), metadata=_about("Row order for the test of serial correlation.", "COL", _AUDIT))
 
     def __post_init__(self) -> None:
         if self.cluster and self.se not in ("classical", "hc1"):

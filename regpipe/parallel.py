@@ -1,11 +1,14 @@
 """Working on chunks in several threads, with results in order and few chunks in memory."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from itertools import chain, islice
+from threading import Thread
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -22,6 +25,12 @@ def _thread_pools() -> Any:
 def blas_threads(count: int) -> AbstractContextManager[object]:
     limit: AbstractContextManager[object] = _thread_pools().limit(limits=count)
     return limit
+
+
+def import_meanwhile(*modules: str) -> None:
+    """Start importing what will be needed after a pass, while its workers are busy outside the interpreter."""
+    if missing := [name for name in modules if name not in sys.modules]:
+        Thread(target=lambda: [import_module(name) for name in missing]).start()
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:

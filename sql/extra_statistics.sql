@@ -2,7 +2,7 @@
 
 -- name: loo_residual
 SELECT *,
-    residual / NULLIF(1 - leverage, 0) AS loo_residual
+    residual / slack AS loo_residual
 FROM $previous;
 
 -- name: covratio
@@ -10,7 +10,7 @@ FROM $previous;
 SELECT *,
     CASE
         WHEN model_rank * LN(variance_ratio) < -690 THEN 0
-        WHEN model_rank * LN(variance_ratio) < 680 THEN POWER(variance_ratio, model_rank) / NULLIF(1 - leverage, 0)
+        WHEN model_rank * LN(variance_ratio) < 680 THEN POWER(variance_ratio, model_rank) / slack
     END AS covratio
 FROM $previous;
 
@@ -24,7 +24,7 @@ FROM $previous;
 -- name: dfbetas
 -- Deleting a row moves the coefficients by (X'WX)^-1 x times this, in their standard errors without it.
 SELECT *,
-    weight * residual / NULLIF((1 - leverage) * sigma * SQRT(variance_ratio), 0) AS deletion_scale
+    weight * residual / NULLIF(slack * sigma * SQRT(variance_ratio), 0) AS deletion_scale
 FROM $previous;
 
 -- name: outlier_p_value_ratio

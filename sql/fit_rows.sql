@@ -9,28 +9,33 @@ FROM $previous;
 
 -- name: leverages
 SELECT *,
-    CASE WHEN hat > $leverage_one THEN 1 ELSE hat END AS leverage
+    CASE WHEN hat > $leverage_one THEN 1 ELSE hat END AS leverage,
+    CASE WHEN hat <= $leverage_one THEN 1 - hat END AS slack
 FROM $previous;
 
 -- name: standardized
 -- NULL where the leverage is 1 or the fit is exact, since both make it 0/0.
 SELECT *,
-    SQRT(ABS(weight)) * residual / NULLIF(sigma * SQRT(1 - leverage), 0) AS std_residual,
-    leverage / NULLIF(1 - leverage, 0) AS leverage_odds
+    SQRT(ABS(weight)) / NULLIF(sigma, 0) * residual / SQRT(slack) AS std_residual,
+    leverage / slack AS leverage_odds
+FROM $previous;
+
+-- name: squared
+SELECT *,
+    std_residual * std_residual AS squared_residual
 FROM $previous;
 
 -- name: deleted
 -- The residual variance without this row, over that with it. NULL if the other rows fit exactly.
 SELECT *,
-    CASE WHEN df - std_residual * std_residual > df * $deletion_resolution
-        THEN (df - std_residual * std_residual) / NULLIF(df - 1, 0)
-    END AS variance_ratio
+    CASE WHEN squared_residual < df * (1 - $deletion_resolution) THEN (df - squared_residual) / NULLIF(df - 1, 0) END
+        AS variance_ratio
 FROM $previous;
 
 -- name: studentized
 SELECT *,
     std_residual / SQRT(variance_ratio) AS student_residual,
-    std_residual * std_residual * leverage_odds / NULLIF(model_rank, 0) AS cooks_distance
+    squared_residual * leverage_odds / NULLIF(model_rank, 0) AS cooks_distance
 FROM $previous;
 
 -- name: influence

@@ -1,16 +1,24 @@
 -- Which rows can take part in a fit. Each step here and in the other files reads the one before it.
 
--- name: finite
--- NaN and the infinities fail this comparison on every engine.
+-- name: tested
+-- NaN and the infinities fail a comparison with $largest on every engine.
 SELECT *,
-    NOT lacks_predictor AND COALESCE($predictors_are_finite, FALSE) AS has_predictors,
-    CASE WHEN ABS(given_response) < $largest THEN $flushed_response END AS response,
+    ($lacks_predictor) AS lacks_predictor,
+    ($lacks_other) AS lacks_other,
+    ($predictors_are_finite) AS predictors_are_finite,
+    ($response_is_finite) AS response_is_finite,
     CASE WHEN ABS(given_weight) < $largest THEN given_weight END AS weight
 FROM $previous;
 
 -- name: screened
 SELECT *,
+    CASE WHEN response_is_finite THEN $flushed_response END AS response,
     lacks_predictor OR lacks_other AS is_missing,
-    has_predictors AND weight IS NOT NULL AND $response_is_finite AS is_finite,
-    has_predictors AND NOT lacks_other AND COALESCE(weight > 0, FALSE) AND $response_is_finite AS usable
+    NOT lacks_predictor AND COALESCE(predictors_are_finite, FALSE) AS has_predictors,
+    COALESCE(predictors_are_finite, FALSE) AND weight IS NOT NULL AND $has_response AS is_finite
+FROM $previous;
+
+-- name: admitted
+SELECT *,
+    is_finite AND NOT is_missing AND COALESCE(weight > 0, FALSE) AS usable
 FROM $previous;

@@ -46,9 +46,7 @@ class Harness:
 
 
 def ordered(data):
-    return (
-        (read_table(data) if isinstance(data, Path) else data).with_row_index(ORDER).cast({ORDER: pl.Int64})
-    )
+    return (read_table(data) if isinstance(data, Path) else data).with_row_index(ORDER).cast({ORDER: pl.Int64})
 
 
 def in_order(rows):
@@ -111,8 +109,7 @@ class PostgresHarness(Harness):
         }
         types |= {pl.Datetime("us"): "timestamp", pl.Datetime("us", "UTC"): "timestamptz"}
         columns = (
-            f'"{name.replace(QUOTE, QUOTE * 2)}" {types.get(dtype, "text")}'
-            for name, dtype in frame.schema.items()
+            f'"{name.replace(QUOTE, QUOTE * 2)}" {types.get(dtype, "text")}' for name, dtype in frame.schema.items()
         )
         self.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
         with self.connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:

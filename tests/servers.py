@@ -78,16 +78,12 @@ def postgres():
         )
         run("pg_ctl", "-w", "-l", "log", "-o", f"-h {HOST} -p {port} -k '' -F", "start")
         try:
-            with psycopg.connect(
-                f"postgresql://admin:{PASSWORD}@{HOST}:{port}/postgres", autocommit=True
-            ) as admin:
+            with psycopg.connect(f"postgresql://admin:{PASSWORD}@{HOST}:{port}/postgres", autocommit=True) as admin:
                 admin.execute(
                     f"CREATE ROLE owner LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'"
                 )
                 # In this collation "alu" sorts before "Zinc", and in byte order after it.
-                admin.execute(
-                    "CREATE DATABASE shop OWNER owner TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'"
-                )
+                admin.execute("CREATE DATABASE shop OWNER owner TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'")
             yield f"postgresql://owner:{PASSWORD}@{HOST}:{port}/shop"
         finally:
             run("pg_ctl", "-m", "immediate", "stop")

@@ -66,9 +66,7 @@ def assert_close(actual, expected, rtol=1e-9, atol=1e-11, what=""):
     if isinstance(actual, pl.Series) and actual.dtype.is_float():
         assert not actual.is_nan().any(), f"NaN in {what or actual.name}"
     what = what or getattr(actual, "name", "")
-    np.testing.assert_allclose(
-        floats(actual), floats(expected), rtol, atol, err_msg=what, strict=np.ndim(expected) > 0
-    )
+    np.testing.assert_allclose(floats(actual), floats(expected), rtol, atol, err_msg=what, strict=np.ndim(expected) > 0)
 
 
 def assert_same_table(actual, expected, rtol=1e-9, atol=1e-11):
@@ -132,9 +130,7 @@ def simulated(seed, n=60):
             "w": random.uniform(0.3, 3, n),
         }
     )
-    return frame.with_columns(
-        y=1 + 2 * pl.col("a") - pl.col("b") + (pl.col("f") == "q") + random.normal(size=n)
-    )
+    return frame.with_columns(y=1 + 2 * pl.col("a") - pl.col("b") + (pl.col("f") == "q") + random.normal(size=n))
 
 
 def command(*arguments):

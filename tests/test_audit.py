@@ -42,9 +42,7 @@ def test_terms_breusch_pagan_and_reset_match_r(name):
     if (gvif := given.expected("gvif")) is not None:
         assert_close(result.terms["gvif"], gvif["gvif"])
     if "weights" not in given.options:
-        assert_close(
-            result.assumptions.filter(test="reset")["statistic"], given.expected("model")["reset_statistic"]
-        )
+        assert_close(result.assumptions.filter(test="reset")["statistic"], given.expected("model")["reset_statistic"])
         if name != "cars_no_intercept":  # R leaves the constant out of its auxiliary regression too.
             assert_close(
                 result.assumptions.filter(test="breusch_pagan")["statistic"],
@@ -84,9 +82,7 @@ def test_the_whole_audit_matches_direct_computations(engine):
             "durbin_watson": (watson, 2 * stats.norm.sf(abs(1 - watson / 2) * np.sqrt(n))),
         }
         assert run.assumptions.filter(g=key)["test"].to_list() == list(expected)
-        assert_close(
-            run.assumptions.filter(g=key)["statistic", "p_value"], list(expected.values()), rtol=1e-8
-        )
+        assert_close(run.assumptions.filter(g=key)["statistic", "p_value"], list(expected.values()), rtol=1e-8)
 
         flagged = part.select(FLAGGED).to_series().arg_true()
         assert_close(run.coefficients.filter(g=key)["estimate_without_flagged"], plain.without(flagged).beta)
@@ -136,8 +132,7 @@ def test_the_refit_is_exact_when_the_flagged_rows_held_nearly_everything():
     expected = plain_fit(rest, regpipe.fit(rest[data.columns], "y ~ a + b + f")).beta
     assert_close(result.coefficients["estimate_without_flagged"], [*expected, None])
     assert any(
-        finding.startswith("Without the flagged rows") and "'a'" in finding
-        for finding in result.run["findings"]
+        finding.startswith("Without the flagged rows") and "'a'" in finding for finding in result.run["findings"]
     )
 
 
@@ -217,9 +212,7 @@ def planted(defect, n):
     ],
 )
 def test_each_planted_defect_gets_its_finding_and_clean_data_none(defect, test, n):
-    result = regpipe.fit(
-        planted(defect, n), "y ~ a + b", audit=True, no_rows=True, segment="vendor", order_by="time"
-    )
+    result = regpipe.fit(planted(defect, n), "y ~ a + b", audit=True, no_rows=True, segment="vendor", order_by="time")
     found, vendors = (
         set(result.assumptions.drop_nulls("finding")["test"]),
         result.segments.drop_nulls("finding")["segment"].to_list(),
@@ -231,11 +224,7 @@ def test_each_planted_defect_gets_its_finding_and_clean_data_none(defect, test, 
 
 def test_lack_of_fit_is_found_in_a_large_table_with_repeats():
     data = planted("missing square", 300_000).with_columns(pl.col("a").round())
-    assert (
-        regpipe.fit(data, "y ~ a", audit=True, no_rows=True)
-        .assumptions.filter(test="lack_of_fit")["finding"]
-        .item()
-    )
+    assert regpipe.fit(data, "y ~ a", audit=True, no_rows=True).assumptions.filter(test="lack_of_fit")["finding"].item()
 
 
 @pytest.mark.parametrize(
@@ -283,9 +272,7 @@ def test_explain_matches_an_explicit_hat_matrix(engine, weights):
     assert_close(axes["angle_degrees"], np.degrees(np.arccos(along / distance)))
 
     assert found.n_identical == 2
-    assert_close(
-        [*found.leverage_bounds, found.visible_share], [w[0] / w.sum(), w[0] / (w[0] + w[-1]), 1 - hat[0, 0]]
-    )
+    assert_close([*found.leverage_bounds, found.visible_share], [w[0] / w.sum(), w[0] / (w[0] + w[-1]), 1 - hat[0, 0]])
     nearest = 1 + np.argsort(-np.abs(hat[0, 1:]))[:5]
     assert_close(
         [[each["hat"], each["residual"]] for each in found.neighbours],

@@ -27,9 +27,7 @@ def folder(tmp_path_factory):
         pl.col("y").shift() + 40 * (pl.int_range(60) == 7),
     )
     data.write_parquet(folder / "data.parquet")
-    (folder / "summary").write_text(
-        cli("fit", "data.parquet", "y ~ a + f", "--out", "model", cwd=folder).stdout
-    )
+    (folder / "summary").write_text(cli("fit", "data.parquet", "y ~ a + f", "--out", "model", cwd=folder).stdout)
     return folder
 
 
@@ -59,19 +57,9 @@ def test_score_explain_and_sql(folder):
         in cli("score", "model", "data.parquet", "--out", "new", cwd=folder).stdout
     )
     assert "Row 8: outlier" in cli("explain", "model", "--row", 8, cwd=folder).stdout
-    assert (
-        json.loads(cli("explain", "model", "--where", "is_outlier", "--json", cwd=folder).stdout)[
-            "row_number"
-        ]
-        == 8
-    )
-    sql = cli(
-        "sql", "model/model.json", "--table", "{{ ref('t') }}", "--dialect", "postgres", cwd=folder
-    ).stdout
-    assert (
-        sql == regpipe.to_sql(folder / "model", "{{ ref('t') }}", "postgres") + "\n"
-        and "FROM {{ ref('t') }}" in sql
-    )
+    assert json.loads(cli("explain", "model", "--where", "is_outlier", "--json", cwd=folder).stdout)["row_number"] == 8
+    sql = cli("sql", "model/model.json", "--table", "{{ ref('t') }}", "--dialect", "postgres", cwd=folder).stdout
+    assert sql == regpipe.to_sql(folder / "model", "{{ ref('t') }}", "postgres") + "\n" and "FROM {{ ref('t') }}" in sql
 
 
 def test_query_formats(folder):
@@ -86,9 +74,7 @@ def test_query_formats(folder):
         "-1.5",
         "-2",
     ]
-    assert (
-        json.loads(cli("query", "model", "FROM previous_models", "--format", "json", cwd=folder).stdout) == []
-    )
+    assert json.loads(cli("query", "model", "FROM previous_models", "--format", "json", cwd=folder).stdout) == []
 
 
 @pytest.mark.parametrize(

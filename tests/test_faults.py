@@ -104,18 +104,13 @@ def test_a_full_disk(out, rows, most_bytes):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
 
-    done = cli(
-        "fit", out.parent / "new.parquet", "y ~ a + b", "--out", out, code=3, preexec_fn=limit, timeout=60
-    )
+    done = cli("fit", out.parent / "new.parquet", "y ~ a + b", "--out", out, code=3, preexec_fn=limit, timeout=60)
     assert "File too large" in done.stderr and "Unexpected" not in done.stderr and snapshot(out) == before
 
 
 def test_a_second_run_is_refused_at_once(out):
     with staging(out):
-        assert (
-            "Another run"
-            in cli("fit", out.parent / "data.csv", "y ~ a", "--out", out, code=2, timeout=20).stderr
-        )
+        assert "Another run" in cli("fit", out.parent / "data.csv", "y ~ a", "--out", out, code=2, timeout=20).stderr
         assert cli("query", out, "SELECT rank FROM models", "--format", "csv").stdout == "rank\n2\n"
 
 
@@ -158,9 +153,7 @@ def large(tmp_path_factory):
         "f": index % 200,
         "k": index % 199,
     }
-    pl.DataFrame(columns).with_columns(name=pl.format("n{}", "id")).write_parquet(
-        path, row_group_size=100_000
-    )
+    pl.DataFrame(columns).with_columns(name=pl.format("n{}", "id")).write_parquet(path, row_group_size=100_000)
     return path
 
 
@@ -204,9 +197,7 @@ def test_past_a_limit_the_refusal_is_quick_and_small(large, tmp_path, formula, o
 
 
 def test_the_memory_limit_holds(large, tmp_path):
-    code, _, peak = measured(
-        "fit", large, "y ~ x + C(f)", "--out", tmp_path, "--memory-limit", "400MB", "--threads", 8
-    )
+    code, _, peak = measured("fit", large, "y ~ x + C(f)", "--out", tmp_path, "--memory-limit", "400MB", "--threads", 8)
     assert code == 0 and peak < 400
 
 

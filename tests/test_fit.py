@@ -72,11 +72,7 @@ def test_flags_follow_their_thresholds(options, expected):
 def test_the_only_row_off_an_exact_fit_is_an_outlier(engine):
     data = pl.DataFrame({"x": np.arange(12.0)}).with_columns(y=2 * pl.col("x") + (pl.col("x") == 5))
     rows = engine.fit(data, "y ~ x").rows
-    assert (
-        rows["is_outlier"].arg_true().to_list()
-        == rows["student_residual"].is_null().arg_true().to_list()
-        == [5]
-    )
+    assert rows["is_outlier"].arg_true().to_list() == rows["student_residual"].is_null().arg_true().to_list() == [5]
 
 
 def test_columns_keep_and_level(tmp_path):
@@ -92,9 +88,7 @@ def test_columns_keep_and_level(tmp_path):
     assert result.models.columns == list(TABLES["models"])
     expected = sm.OLS(floats(data["y"]), sm.add_constant(floats(data["a"]))).fit()
     assert_close(result.coefficients["conf_low"], expected.conf_int(0.2)[:, 0])
-    assert_close(
-        result.diagnostics.collect()["pi_high"], expected.get_prediction().conf_int(obs=True, alpha=0.2)[:, 1]
-    )
+    assert_close(result.diagnostics.collect()["pi_high"], expected.get_prediction().conf_int(obs=True, alpha=0.2)[:, 1])
     assert_close(result.models["sigma_mle"], [np.sqrt(expected.ssr / 60)])
     assert regpipe.load(tmp_path).coefficients.equals(result.coefficients)
 
@@ -102,9 +96,7 @@ def test_columns_keep_and_level(tmp_path):
 def test_condition_number_is_that_of_the_standardized_columns():
     data = simulated(0).with_columns(b=pl.col("a") * 1e3 + pl.col("b") * 1e-3)
     x = stats.zscore(floats(data["a", "b", "c"]))
-    assert_close(
-        regpipe.fit(data, "y ~ a + b + c").models["condition_number"], [np.linalg.cond(x)], rtol=1e-7
-    )
+    assert_close(regpipe.fit(data, "y ~ a + b + c").models["condition_number"], [np.linalg.cond(x)], rtol=1e-7)
 
 
 def test_no_rows_writes_no_row_table():
@@ -115,9 +107,7 @@ def test_no_rows_writes_no_row_table():
 
 
 def test_colliding_names_are_kept_as_inputs(engine):
-    data = simulated(0).rename(
-        {"a": "leverage", "f": "Status", "g": "term", "b": "input_leverage", "k": "rank"}
-    )
+    data = simulated(0).rename({"a": "leverage", "f": "Status", "g": "term", "b": "input_leverage", "k": "rank"})
     run = engine.fit(data, "y ~ leverage + Status", by=["term", "rank"])
     assert run.coefficients.columns[:3] == ["input_term", "input_rank", "term"]
     assert run.rows["input_input_leverage"].to_list() == data["leverage"].to_list()
@@ -182,8 +172,7 @@ def test_any_type_serves_as_a_number_a_level_and_a_group_and_is_kept_unchanged(d
     )
     for formula, by in (("y ~ {}", ()), ("y ~ C({})", ()), ("y ~ a", ("{}",))):
         typed, plain = (
-            regpipe.fit(data, formula.format(name), by=[key.format(name) for key in by])
-            for name in ("t", "plain")
+            regpipe.fit(data, formula.format(name), by=[key.format(name) for key in by]) for name in ("t", "plain")
         )
         assert_close(typed.diagnostics.collect()["fitted"], plain.diagnostics.collect()["fitted"])
     assert typed.diagnostics.collect()[data.columns].equals(data)
@@ -193,10 +182,7 @@ def test_any_type_serves_as_a_number_a_level_and_a_group_and_is_kept_unchanged(d
 def test_wide_ids_and_categories_stay_apart():
     ids = [decimal.Decimal(10**25 + index % 2) for index in range(60)]
     data = simulated(0).with_columns(pl.col("f").cast(pl.Enum(["r", "q", "p"])), id=pl.Series(ids))
-    assert (
-        regpipe.fit(data, "y ~ f", by="id").coefficients["term"].to_list()
-        == ["Intercept", "f[q]", "f[r]"] * 2
-    )
+    assert regpipe.fit(data, "y ~ f", by="id").coefficients["term"].to_list() == ["Intercept", "f[q]", "f[r]"] * 2
 
 
 def test_a_total_of_single_floats_is_aliased():
@@ -223,8 +209,7 @@ def test_rows_outside_the_fit_get_what_their_predictors_allow(engine):
     )
     assert head["pi_low"].is_not_null().to_list() == [True, False, False, False, False]
     assert (
-        head["leverage", "std_residual", "is_outlier", "is_high_leverage", "is_influential"].count().row(0)
-        == (0,) * 5
+        head["leverage", "std_residual", "is_outlier", "is_high_leverage", "is_influential"].count().row(0) == (0,) * 5
     )
     assert_close(run.coefficients["estimate"], plain_fit(data[5:], run, weights="w").beta)
 
@@ -232,9 +217,7 @@ def test_rows_outside_the_fit_get_what_their_predictors_allow(engine):
 def test_a_bad_row_never_aborts_the_run(engine):
     odd = [0, -1, 1e-320, 1e-200, 1e300, -1e308, 800, -800, float("nan"), float("inf")]
     random = np.random.default_rng(0)
-    data = pl.DataFrame(
-        {name: [*random.uniform(1, 2, 40), *random.permutation(odd)] for name in ("y", "a", "b", "c")}
-    )
+    data = pl.DataFrame({name: [*random.uniform(1, 2, 40), *random.permutation(odd)] for name in ("y", "a", "b", "c")})
     formula = "y ~ log(a) + sqrt(b) + exp(c) + I(a/b) + I(a * c + b) + I(b^c) + a:b + log1p(log2(a^2) + c)"
     run = engine.fit(data, formula)
     assert set(run.rows["status"][:40]) == {"ok"} and "not_finite" in run.rows["status"]
@@ -327,9 +310,7 @@ def test_robust_inference_matches_statsmodels(engine, options):
         coefficients, wald = run.coefficients.filter(g=key), expected.f_test(np.eye(7)[1:])
         assert_close(coefficients["p_value"], expected.pvalues, atol=0)
         assert_close(coefficients["conf_high"], expected.conf_int()[:, 1])
-        assert_close(
-            run.models.filter(g=key)["f_statistic", "f_p_value"].row(0), [wald.fvalue, wald.pvalue], atol=0
-        )
+        assert_close(run.models.filter(g=key)["f_statistic", "f_p_value"].row(0), [wald.fvalue, wald.pvalue], atol=0)
         margin = stats.t.isf(0.025, wald.df_denom) * np.sqrt(
             np.einsum("ij,jk,ik->i", plain.x, expected.cov_params(), plain.x)
         )
@@ -361,6 +342,4 @@ def test_outlier_p_value_is_the_t_tail_for_any_size(n):
     rows = regpipe.fit(
         pl.DataFrame({"x": random.normal(size=n), "y": y}), "y ~ x", stats="outlier_p_value"
     ).diagnostics.collect()
-    assert_close(
-        rows["outlier_p_value"], 2 * stats.t.sf(rows["student_residual"].abs(), n - 3), rtol=1e-10, atol=0
-    )
+    assert_close(rows["outlier_p_value"], 2 * stats.t.sf(rows["student_residual"].abs(), n - 3), rtol=1e-10, atol=0)

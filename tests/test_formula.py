@@ -40,15 +40,11 @@ FROM_R = {
     "f:a + k:a": "(Intercept); fp:a; fq:a; fr:a; a:kv",
     "a + b - (b + c)": "(Intercept); a",
 }
-CROSSED = pl.DataFrame(
-    list(itertools.product("pqr", "uv", "AB", range(4))), list("fkgi"), orient="row"
-).with_columns(
-    pl.Series(name, values)
-    for name, values in zip("abcy", np.random.default_rng(0).uniform(size=(4, 48)), strict=True)
+CROSSED = pl.DataFrame(list(itertools.product("pqr", "uv", "AB", range(4))), list("fkgi"), orient="row").with_columns(
+    pl.Series(name, values) for name, values in zip("abcy", np.random.default_rng(0).uniform(size=(4, 48)), strict=True)
 )
 SCHEMA = [
-    Column(name, kind, index)
-    for index, (name, kind) in enumerate(zip("yabf", ["number"] * 3 + ["text"], strict=True))
+    Column(name, kind, index) for index, (name, kind) in enumerate(zip("yabf", ["number"] * 3 + ["text"], strict=True))
 ]
 
 
@@ -152,11 +148,7 @@ PIECES = [*"yabf.01 2+-*/:^(),=~`'\"\\é\n", "log(", "I(", "C(", "ref=", "**", "
 
 
 @settings(max_examples=1500)
-@given(
-    st.one_of(
-        st.text(), st.lists(st.sampled_from(PIECES), max_size=12).map(lambda parts: "y~" + "".join(parts))
-    )
-)
+@given(st.one_of(st.text(), st.lists(st.sampled_from(PIECES), max_size=12).map(lambda parts: "y~" + "".join(parts))))
 def test_any_text_gives_a_formula_or_our_own_error(text):
     try:
         design = bind(parse(text), SCHEMA)

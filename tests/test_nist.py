@@ -15,8 +15,17 @@ FOLDER = Path(os.environ.get("NIST_FOLDER", ROOT.parent / "shared" / "reference"
 # Correct digits in the worst coefficient from R 4.2's lm, less half a digit. R's rounding is lucky on
 # Wampler2, where exact arithmetic on the same doubles gives 13.2, and it gets no digit of Filip.
 DIGITS = {
-    **{"norris": 12.0, "pontius": 12.2, "noint1": 14.2, "noint2": 14.5, "filip": 7.0, "longley": 12.5},
-    **{"wampler1": 9.3, "wampler2": 12.7, "wampler3": 8.8, "wampler4": 7.0, "wampler5": 5.0},
+    "norris": 12.0,
+    "pontius": 12.2,
+    "noint1": 14.2,
+    "noint2": 14.5,
+    "filip": 7.0,
+    "longley": 12.5,
+    "wampler1": 9.3,
+    "wampler2": 12.7,
+    "wampler3": 8.8,
+    "wampler4": 7.0,
+    "wampler5": 5.0,
 }
 
 pytestmark = pytest.mark.skipif(

@@ -65,9 +65,9 @@ def test_the_monthly_example_stops_when_the_data_drifts(examples):
 @pytest.mark.server
 def test_the_warehouse_example(examples, postgres):
     table, audit = postgres.load(ROOT / "data" / "deliveries.csv"), postgres.name()
-    result = regpipe.run(
-        examples / "warehouse.toml", {"DATABASE": postgres.url, "TABLE": table, "AUDIT": audit}
-    )["deliveries"]
+    result = regpipe.run(examples / "warehouse.toml", {"DATABASE": postgres.url, "TABLE": table, "AUDIT": audit})[
+        "deliveries"
+    ]
     assert [each["passed"] for each in result.run["checks"]] == [True, True]
     assert postgres.read(f"SELECT count(*) FROM {audit}").item() == 2400
 
@@ -81,9 +81,7 @@ def test_a_failed_check_exits_1_and_stops_later_steps(pipeline, tmp_path):
     )
     done = cli("run", path, code=1)
     assert (
-        "FAILED  error check" in done.stdout
-        and "55" in done.stdout
-        and "failed the check 'error check'" in done.stderr
+        "FAILED  error check" in done.stdout and "55" in done.stdout and "failed the check 'error check'" in done.stderr
     )
     recorded = regpipe.load(tmp_path / "first").run["checks"]
     assert [(each["severity"], each["passed"]) for each in recorded] == [("error", False), ("warn", False)]
@@ -118,9 +116,7 @@ def test_the_whole_file_is_validated_before_any_step_runs(pipeline, tmp_path, fa
 
 def test_a_dry_run_resolves_columns_and_writes_nothing(examples):
     before = snapshot(examples.parent)
-    done = cli(
-        "run", examples / "monthly.toml", "--dry-run", "--set", "LAST=2026-10", env={"THIS": "2026-11"}
-    )
+    done = cli("run", examples / "monthly.toml", "--dry-run", "--set", "LAST=2026-10", env={"THIS": "2026-11"})
     for words in ("km (number)", "SUM(m1 * m2)", "cooks_distance", "Step 'score'", "is_outside_interval"):
         assert words in done.stdout
     assert snapshot(examples.parent) == before and not (examples.parent / "out").exists()
@@ -130,9 +126,7 @@ def test_a_dry_run_resolves_columns_and_writes_nothing(examples):
     )
 
 
-@pytest.mark.parametrize(
-    "value", ["plain", "o'k' OR '1' = '1", "1; DROP TABLE t", 'a"b', "back\\' --", "${V}", ""]
-)
+@pytest.mark.parametrize("value", ["plain", "o'k' OR '1' = '1", "1; DROP TABLE t", 'a"b', "back\\' --", "${V}", ""])
 @pytest.mark.parametrize(
     "sql", ["SELECT ${V}", "SELECT '${V}'", "SELECT E'${V}'", "SELECT /* it's */ '${V}' -- ${NOT_SET}"]
 )

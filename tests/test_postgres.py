@@ -66,9 +66,7 @@ def test_views_grants_and_older_snapshots_survive_a_rerun(postgres, fit):
     assert rank(postgres, "seen") == 3
     assert postgres.read(f"SELECT has_table_privilege('reader', '{schema}.audit', 'SELECT')").item()
     assert postgres.read(f"SELECT to_regclass('{schema}.audit_segments') IS NULL").item()
-    assert_same_table(
-        postgres.read(f"SELECT * FROM {schema}.audit_coefficients"), result.coefficients, rtol=0, atol=0
-    )
+    assert_same_table(postgres.read(f"SELECT * FROM {schema}.audit_coefficients"), result.coefficients, rtol=0, atol=0)
     comments = postgres.read(
         f"SELECT attname, col_description(attrelid, attnum) FROM pg_attribute WHERE attrelid = '{schema}.audit'::regclass"
     )
@@ -155,9 +153,7 @@ def test_types(postgres, table, fit, out_table):
             12345678901234567890.123456789 AS exact FROM {table}"""
     )
     formula, data = "y ~ a + b + c + f + k + g + day + at", postgres.read(f"SELECT * FROM {schema}.source")
-    expected = regpipe.fit(
-        data.with_columns(pl.col("g").str.strip_chars(), pl.col("b").cast(pl.Float32)), formula
-    )
+    expected = regpipe.fit(data.with_columns(pl.col("g").str.strip_chars(), pl.col("b").cast(pl.Float32)), formula)
     postgres.execute(
         f"INSERT INTO {schema}.source SELECT 'NaN', a, b, c, f, k, g, 'infinity', at FROM {schema}.source LIMIT 1"
     )
@@ -212,6 +208,4 @@ def test_a_password_is_never_shown_or_stored(postgres, table, tmp_path):
             env=variables,
         )
         assert servers.PASSWORD not in done.stdout + done.stderr
-        assert not any(
-            servers.PASSWORD.encode() in content for content in snapshot(tmp_path / "out").values()
-        )
+        assert not any(servers.PASSWORD.encode() in content for content in snapshot(tmp_path / "out").values())

@@ -55,8 +55,7 @@ def test_deletion_statistics_match_real_refits(seed):
             "outlier_p_value": 2 * stats.t.sf(abs(student), 35 - whole.rank),
             "cooks_distance": whole.w @ moved**2 / (whole.rank * whole.sigma**2),
             "dffits": moved[index] / (rest.sigma * np.sqrt(x @ whole.inverse @ x)),
-            "covratio": np.linalg.det(rest.sigma**2 * rest.inverse)
-            / np.linalg.det(whole.sigma**2 * whole.inverse),
+            "covratio": np.linalg.det(rest.sigma**2 * rest.inverse) / np.linalg.det(whole.sigma**2 * whole.inverse),
             "se_fit": whole.sigma * np.sqrt(x @ whole.inverse @ x),
         }
         assert_close([row[name] for name in expected], list(expected.values()))
@@ -74,9 +73,7 @@ def test_partial_leverage_and_mahalanobis_match_their_definitions(seed):
 
 
 def test_leverage_of_a_repeated_row_is_between_its_bounds(seed):
-    data = simulated(seed, 20).with_columns(
-        pl.col("a") ** 7, copies=np.random.default_rng(seed).integers(1, 6, 20)
-    )
+    data = simulated(seed, 20).with_columns(pl.col("a") ** 7, copies=np.random.default_rng(seed).integers(1, 6, 20))
     found = rows(regpipe.fit(data[np.repeat(np.arange(20), data["copies"])], "y ~ a * b + f"))
     assert found["leverage"].is_between(1 / found.height - 1e-12, 1 / found["copies"] + 1e-12).all()
 
@@ -84,8 +81,7 @@ def test_leverage_of_a_repeated_row_is_between_its_bounds(seed):
 def test_leverage_never_falls_when_a_column_is_added(seed):
     data, terms = simulated(seed), ["1", "a", "f", "I(2 * a)", "b", "a:f", "k", "c"]
     leverages = [
-        floats(rows(regpipe.fit(data, f"y ~ {' + '.join(terms[:count])}"))["leverage"])
-        for count in range(1, 9)
+        floats(rows(regpipe.fit(data, f"y ~ {' + '.join(terms[:count])}"))["leverage"]) for count in range(1, 9)
     ]
     assert np.diff(leverages, axis=0).min() > -1e-12
 
@@ -113,9 +109,7 @@ def test_sql_and_blas_moments_agree(seed, monkeypatch):
 
 @pytest.mark.parametrize("cell_factors", [0, 1, 2])
 def test_cells_and_indicators_agree(seed, cell_factors, monkeypatch):
-    data = simulated(seed, 120).with_columns(
-        pl.col("y").shift(2), pl.col("f").shift(1).fill_null("only here")
-    )
+    data = simulated(seed, 120).with_columns(pl.col("y").shift(2), pl.col("f").shift(1).fill_null("only here"))
     options = {"by": "g", "cluster": "k" if seed == 0 else None, "stats": "all"}
     usual = fit(data, seed, **options)
     monkeypatch.setattr(planning, "FEW_CELLS", 0)
@@ -133,9 +127,7 @@ def test_units_do_not_matter(seed, scale):
 
 @pytest.mark.parametrize("formula", ["y ~ a + b + f", "y ~ a * f + b"])
 def test_shifts_do_not_matter_even_when_each_group_has_its_own(seed, formula):
-    data = simulated(seed, 90).with_columns(
-        (pl.col("a", "y") * 1024).round() / 1024
-    )  # So that shifting is exact.
+    data = simulated(seed, 90).with_columns((pl.col("a", "y") * 1024).round() / 1024)  # So that shifting is exact.
     size = 2.0**30 if "*" not in formula else 2.0**16  # A column that levels split is not shifted back.
     shifted = data.with_columns(pl.col("a", "y") + pl.when(pl.col("g") == "A").then(size).otherwise(-3))
     usual, moved = regpipe.fit(data, formula, by="g"), regpipe.fit(shifted, formula, by="g")
@@ -163,9 +155,7 @@ def test_the_same_input_gives_the_same_bits(seed, monkeypatch):
 
 def test_a_dependency_is_found_whatever_the_scales(seed):
     random = np.random.default_rng(seed)
-    data = simulated(seed, 500).with_columns(
-        pl.col("a") * 1e6 + 1e9, pl.col("b") * 10.0 ** random.integers(-1, 5)
-    )
+    data = simulated(seed, 500).with_columns(pl.col("a") * 1e6 + 1e9, pl.col("b") * 10.0 ** random.integers(-1, 5))
     data = data.with_columns(total=0.3 * pl.col("a") - 7 * pl.col("b") + 1e8 * (pl.col("f") == "q"))
     data = data.with_columns(nearly=pl.col("c") + 1e-9 * random.normal(size=500))
     result = regpipe.fit(data, "y ~ f + a + b + total + c + nearly + k")

@@ -14,9 +14,7 @@ def as_r_spells(terms):
 
 def test_fit_matches_r(engine, name):
     given = case(name)
-    run = engine.fit(
-        given.data, given.formula, stats=["covratio", "outlier_p_value", "dfbetas"], **given.options
-    )
+    run = engine.fit(given.data, given.formula, stats=["covratio", "outlier_p_value", "dfbetas"], **given.options)
 
     expected = given.expected("coefficients")
     assert as_r_spells(run.coefficients["term"]) == expected["term"].to_list()
@@ -24,9 +22,7 @@ def test_fit_matches_r(engine, name):
         assert_close(run.coefficients[column], expected[column])
     assert_close(run.coefficients["p_value"], expected["p_value"], atol=0)
 
-    for column in given.expected("model").drop(
-        "bp_statistic", "reset_statistic", *given.options.get("by", [])
-    ):
+    for column in given.expected("model").drop("bp_statistic", "reset_statistic", *given.options.get("by", [])):
         assert_close(run.models[column.name], column, atol=0)
 
     expected = given.expected("rows").drop("row_number")
@@ -62,6 +58,4 @@ def test_scoring_the_fitted_rows_and_the_exported_sql_agree_with_the_fit(engine,
         assert_close(scored.filter(in_fit)[column], fit.rows.filter(in_fit)[column])
     exported = engine.exported(fit, read_table(given.data))
     assert exported.columns == scored.columns
-    assert_same_table(
-        exported[:, exported.columns.index("status") :], scored[:, scored.columns.index("status") :]
-    )
+    assert_same_table(exported[:, exported.columns.index("status") :], scored[:, scored.columns.index("status") :])

@@ -19,9 +19,7 @@ def hostile():
         pl.col("f", "g", "k").replace({"q": LEVEL, "A": LEVEL, "u": LEVEL}), pl.col("a") ** 3
     )
     formula = f"y ~ `{NAME}` + f".replace("\\", "\\\\")
-    return (
-        regpipe.fit(data.rename({"a": NAME}), formula, by="g", audit=True, segment="k").path / "report.html"
-    )
+    return regpipe.fit(data.rename({"a": NAME}), formula, by="g", audit=True, segment="k").path / "report.html"
 
 
 def test_findings_come_first_and_text_is_escaped(hostile):
@@ -66,8 +64,6 @@ def test_in_a_browser(hostile):
         assert not messages
         assert [url for url in requests if not url.startswith("data:")] == [hostile.as_uri()]
         assert (
-            NAME in page.inner_text("body")
-            and LEVEL in page.inner_text("body")
-            and page.title().startswith("Audit of")
+            NAME in page.inner_text("body") and LEVEL in page.inner_text("body") and page.title().startswith("Audit of")
         )
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 14

@@ -22,13 +22,8 @@ def test_predictions_match_a_direct_computation(engine):
     rows, distance = engine.score(run, new).rows, np.einsum("ij,jk,ik->i", x, plain.inverse, x)
     assert_close(rows["fitted"], x @ plain.beta)
     assert_close(rows["leverage"], new["w"] * distance)
-    assert_close(
-        rows["std_residual"], (new["y"] - x @ plain.beta) / (plain.sigma * np.sqrt(1 / new["w"] + distance))
-    )
-    assert (
-        rows["is_outside_interval"].to_list()
-        == (~rows["y"].is_between(rows["pi_low"], rows["pi_high"])).to_list()
-    )
+    assert_close(rows["std_residual"], (new["y"] - x @ plain.beta) / (plain.sigma * np.sqrt(1 / new["w"] + distance)))
+    assert rows["is_outside_interval"].to_list() == (~rows["y"].is_between(rows["pi_low"], rows["pi_high"])).to_list()
 
     bare = engine.score(run, new.drop("y")).rows
     assert bare.columns == [
@@ -139,9 +134,7 @@ def test_the_model_file_round_trips_exactly(tmp_path, monkeypatch, most_inline):
     data = simulated(0, 90).with_columns(pl.col("g").replace("B", None), twice=2 * pl.col("a"))
     result = regpipe.fit(data, "y ~ a * f + twice", tmp_path / "one", by=["g", "k"], se="hc1")
     (tmp_path / "two").mkdir()
-    model_file.save_model(
-        model_file.load_model(result.path, resources_for(SourceOptions())), tmp_path / "two"
-    )
+    model_file.save_model(model_file.load_model(result.path, resources_for(SourceOptions())), tmp_path / "two")
     assert snapshot(tmp_path / "two").items() <= snapshot(tmp_path / "one").items()
     columns = ["fitted", "ci_low", "pi_high"]
     scored = regpipe.score(tmp_path / "two" / "model.json", data).predictions.collect()
@@ -164,9 +157,7 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path, damage, words):
         regpipe.score(path, simulated(1))
 
 
-@pytest.mark.parametrize(
-    "change", [{"level": "high"}, {"terms": ["a"]}, {"groups": {"n_obs": [1]}}, {"extra": 1}]
-)
+@pytest.mark.parametrize("change", [{"level": "high"}, {"terms": ["a"]}, {"groups": {"n_obs": [1]}}, {"extra": 1}])
 def test_a_model_is_validated_beyond_its_checksum(tmp_path, change):
     path = regpipe.fit(simulated(0), "y ~ a", tmp_path).path / "model.json"
     values = json.loads(path.read_text()) | change
@@ -184,11 +175,7 @@ def test_stored_results_still_open(tmp_path, folder):
     expected = given.expected("rows")
     used = expected["fitted"].is_not_null()
     assert_close(result.coefficients["estimate"], given.expected("coefficients")["estimate"])
-    assert_close(
-        result.score(given.data).predictions.collect().filter(used)["pi_low"], expected.filter(used)["pi_low"]
-    )
+    assert_close(result.score(given.data).predictions.collect().filter(used)["pi_low"], expected.filter(used)["pi_low"])
     assert_close(result.explain(1).statistics["leverage"], expected["leverage"][0])
     regpipe.fit(given.data, given.formula, result.path, **given.options)
-    assert_close(
-        regpipe.load(result.path).query("FROM previous_models")["sigma"], given.expected("model")["sigma"]
-    )
+    assert_close(regpipe.load(result.path).query("FROM previous_models")["sigma"], given.expected("model")["sigma"])

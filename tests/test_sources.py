@@ -66,9 +66,7 @@ def test_files(tmp_path, name, monkeypatch):
     assert_clean_result(regpipe.fit(tmp_path / name, FORMULA, where="K = 'u' -- why"), DATA.filter(k="u"))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in WRITERS if name.endswith(("parquet", "gz", "arrow", "xlsx"))]
-)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name.endswith(("parquet", "gz", "arrow", "xlsx"))])
 def test_a_truncated_file_is_named(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:-300])
@@ -156,9 +154,7 @@ def test_s3(monkeypatch):
         client.create_bucket(Bucket="lake")
         for (key,), part in DATA.group_by("g"):
             part.drop("g").write_parquet(file := pa.BufferOutputStream())
-            client.put_object(
-                Bucket="lake", Key=f"sales/g={key}/0.parquet", Body=file.getvalue().to_pybytes()
-            )
+            client.put_object(Bucket="lake", Key=f"sales/g={key}/0.parquet", Body=file.getvalue().to_pybytes())
         for url in ("s3://lake/sales/", "s3://lake/sales/*/*.parquet"):
             assert_clean_result(regpipe.fit(url, FORMULA))
         assert regpipe.fit("s3://lake/sales/g=A/0.parquet", "y ~ b").models["n_obs"].item() == 30

@@ -22,9 +22,7 @@ def test_frames_and_catalog_tables(spark, tmp_path):
     assert_same_table(regpipe.fit(frame, "y ~ a + f").coefficients, expected.coefficients)
 
     def fit(formula, source="sales", **options):
-        return regpipe.fit(
-            source, formula, tmp_path / "out", engine="spark", **{"out_table": "audited", **options}
-        )
+        return regpipe.fit(source, formula, tmp_path / "out", engine="spark", **{"out_table": "audited", **options})
 
     fit("y ~ a", segment="k")
     session.sql("CREATE VIEW seen AS SELECT leverage FROM audited")
@@ -40,10 +38,7 @@ def test_frames_and_catalog_tables(spark, tmp_path):
             fit("y ~ a", source, out_table=out_table)
     with pytest.raises(VerificationError):
         fit("y ~ a", frame.selectExpr("a", "CAST(reflect('java.lang.Math', 'random') AS DOUBLE) AS y"))
-    assert (
-        session.sql("SELECT round(sum(leverage)) FROM seen").first()[0] == 4
-        and snapshot(tmp_path / "out") == before
-    )
+    assert session.sql("SELECT round(sum(leverage)) FROM seen").first()[0] == 4 and snapshot(tmp_path / "out") == before
     tables = {table.name for table in session.catalog.listTables() if table.name != "new_rows"}
     assert tables == {"sales", "seen", "audited", "audited_coefficients", "audited_models"}
     assert session.conf.get("spark.sql.variable.substitute") == "true"
@@ -86,9 +81,7 @@ def assert_runs_a_wide_model(url, folder, environment):
 
 def test_a_standalone_cluster_whose_workers_lack_regpipe(tmp_path):
     (tmp_path / "without" / "regpipe").mkdir(parents=True)
-    (tmp_path / "without" / "regpipe" / "__init__.py").write_text(
-        "raise ImportError('regpipe is not installed here')"
-    )
+    (tmp_path / "without" / "regpipe" / "__init__.py").write_text("raise ImportError('regpipe is not installed here')")
     python = tmp_path / "python"
     python.write_text(
         f'#!/bin/sh\ntouch {tmp_path}/used\nPYTHONPATH="{tmp_path}/without{os.pathsep}$PYTHONPATH" exec {sys.executable} "$@"\n'
@@ -96,9 +89,7 @@ def test_a_standalone_cluster_whose_workers_lack_regpipe(tmp_path):
     python.chmod(0o755)
     with servers.spark_cluster(tmp_path) as url:
         assert_runs_a_wide_model(url, tmp_path, servers.SPARK_ENVIRONMENT | {"PYSPARK_PYTHON": str(python)})
-    assert (tmp_path / "used").exists() and all(
-        any((tmp_path / f"worker{number}").iterdir()) for number in (0, 1)
-    )
+    assert (tmp_path / "used").exists() and all(any((tmp_path / f"worker{number}").iterdir()) for number in (0, 1))
 
 
 def test_spark_connect(tmp_path):

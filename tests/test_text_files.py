@@ -32,15 +32,12 @@ TOTALS = f",,,{DATA['cost'].sum():.2f},{DATA['units'].sum()},{DATA['y'].sum():.2
 
 
 def respelled(column, spell, **options):
-    return DATA.with_columns(pl.Series(column, [value and spell(value) for value in DATA[column]])).write_csv(
-        **options
-    )
+    return DATA.with_columns(pl.Series(column, [value and spell(value) for value in DATA[column]])).write_csv(**options)
 
 
 def assert_clean_result(path, **options):
     expected, found = (
-        regpipe.fit(*each[:1], FORMULA, **each[1]).diagnostics.collect()
-        for each in ((DATA, {}), (path, options))
+        regpipe.fit(*each[:1], FORMULA, **each[1]).diagnostics.collect() for each in ((DATA, {}), (path, options))
     )
     found.columns = [name.lower() for name in found.columns]
     assert_same_table(found, expected, rtol=0, atol=0)
@@ -92,10 +89,7 @@ SETTLED = {
     "day first": (DATA.write_csv(date_format="%d/%m/%Y"), "--date-format", {"date_format": "%d/%m/%Y"}),
     "two-digit years": (DATA.write_csv(date_format="%m/%d/%y"), "--date-format", {"date_format": "%m/%d/%y"}),
     "other separator": (DATA.write_csv(separator=" "), "--delimiter", {"delimiter": " "}),
-    **{
-        name: (CLEAN.encode(name), "--encoding", {"encoding": name})
-        for name in ("cp1252", "utf-16", "utf-16-le")
-    },
+    **{name: (CLEAN.encode(name), "--encoding", {"encoding": name}) for name in ("cp1252", "utf-16", "utf-16-le")},
 }
 
 
@@ -190,9 +184,7 @@ def test_workbooks(tmp_path):
         [],
         *ROWS[2:],
     ]
-    assert_clean_result(
-        workbook(tmp_path / "1.xlsx", {"notes": [["See the next sheet"]], "data": [[], *as_typed]})
-    )
+    assert_clean_result(workbook(tmp_path / "1.xlsx", {"notes": [["See the next sheet"]], "data": [[], *as_typed]}))
     path = workbook(
         tmp_path / "2.xlsx",
         {

@@ -24,8 +24,7 @@ def test_exact_result(engine, name):
     run, spec = engine.fit(given.data, given.formula, **given.options), given.spec
     for group in spec.get("groups", [spec]):
         keys = [
-            pl.col(column).eq_missing(key)
-            for column, key in zip(spec.get("by", []), group.get("key", []), strict=True)
+            pl.col(column).eq_missing(key) for column, key in zip(spec.get("by", []), group.get("key", []), strict=True)
         ]
         model, coefficients = run.models.filter(True, *keys), run.coefficients.filter(True, *keys)
         assert model["n_obs"].item() == group["n_obs"]
@@ -42,9 +41,7 @@ def test_exact_result(engine, name):
     if "new_data" in spec:
         scored = engine.score(run, given.folder / spec["new_data"]).rows
         assert_close(scored["fitted"], spec["prediction"])
-        assert scored["status"].to_list() == [
-            "unseen_level" if value is None else "ok" for value in spec["prediction"]
-        ]
+        assert scored["status"].to_list() == ["unseen_level" if value is None else "ok" for value in spec["prediction"]]
 
 
 @pytest.mark.parametrize(

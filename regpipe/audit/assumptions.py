@@ -107,9 +107,7 @@ def _breusch_pagan(model: Model, gram: Floats) -> Test:
     df = factor.independent[:, 1:-1].sum(axis=1).astype(float)
     explained = row_squares(factor.root[:, 1:-1, -1])
     total = explained + np.maximum(factor.squared_pivots[:, -1], 0)
-    statistic = model.n_obs * ratio(
-        explained, np.where((df > 0) & (total > 1e-10 * gram[:, -1, -1]), total, 0)
-    )
+    statistic = model.n_obs * ratio(explained, np.where((df > 0) & (total > 1e-10 * gram[:, -1, -1]), total, 0))
     beyond_chance = np.maximum(explained - ratio(df * total, model.n_obs), 0)
     effect = ratio(np.sqrt(beyond_chance * model.n_obs), gram[:, 0, -1])
     remedy = "Try the log of the response, or --weights" + (
@@ -145,9 +143,7 @@ def _jarque_bera(model: Model, sums: Mapping[str, Floats]) -> Test:
 
     def finding(g: int) -> str:
         shape = (
-            "are skewed"
-            if abs(skew[g]) > abs(excess[g]) / 2
-            else f"have {'heavy' if excess[g] > 0 else 'light'} tails"
+            "are skewed" if abs(skew[g]) > abs(excess[g]) / 2 else f"have {'heavy' if excess[g] > 0 else 'light'} tails"
         )
         return (
             f"The residuals {shape} (skew {skew[g]:.2g}, excess kurtosis {excess[g]:.3g}), so prediction intervals and "

@@ -14,7 +14,7 @@ from regpipe.audit.points import points_of
 from regpipe.audit.rows import audit_rows
 from regpipe.audit.segments import segments_table
 from regpipe.audit.terms import terms_table
-from regpipe.design.layout import locate
+from regpipe.design.lookup import locate
 from regpipe.design.model import Model
 from regpipe.design.schema import Column
 from regpipe.engines.base import Engine
@@ -124,9 +124,7 @@ def _worst_first(fit: Fit, by_kind: Sequence[Findings]) -> Ints:
 
 def group_name(model: Model, group: int) -> str:
     keys = model.coding.shown_groups().row(group, named=True) if model.design.by else {}
-    return ", ".join(
-        f"{name} = {'NULL' if value is None else shown(value, 15)}" for name, value in keys.items()
-    )
+    return ", ".join(f"{name} = {'NULL' if value is None else shown(value, 15)}" for name, value in keys.items())
 
 
 def _sentence(model: Model, kind: Findings, ranking: Ints) -> str:
@@ -143,11 +141,8 @@ def _segment_findings(segments: pl.DataFrame) -> list[str]:
         keys = [f"{name} = {row[name]}" for name in rows.columns[: rows.columns.index("segment_column")]]
         others = f" (and {rows.height - 1:,} more segments)" if rows.height > 1 else ""
         return (
-            ", ".join([*keys, f"{row['segment_column']} = {row['segment'] or 'NULL'}"])
-            + f"{others}: {row['finding']}"
+            ", ".join([*keys, f"{row['segment_column']} = {row['segment'] or 'NULL'}"]) + f"{others}: {row['finding']}"
         )
 
-    found = segments.drop_nulls("finding").sort(
-        pl.col("mean_residual").abs() * pl.col("n_obs").sqrt(), descending=True
-    )
+    found = segments.drop_nulls("finding").sort(pl.col("mean_residual").abs() * pl.col("n_obs").sqrt(), descending=True)
     return [named(rows) for rows in found.partition_by("status")]

@@ -20,9 +20,7 @@ def binning(engine: Engine, audited: AuditRows) -> Additions:
     """Gives each row its tenth. Rows with one fitted value stay together, so a tenth may be empty."""
     model = audited.fit.model
     columns = {name: name for name in ("group_id", "scaled_fit", "in_fit")}
-    (found,) = engine.query(
-        audited.sampled(np.flatnonzero(model.is_fitted)), columns, query("audit", "tenths")
-    )
+    (found,) = engine.query(audited.sampled(np.flatnonzero(model.is_fitted)), columns, query("audit", "tenths"))
     edges = np.full((model.coding.n_groups, BINS), 1e300)
     edges[found["group_id"].to_numpy(), found["tenth"].to_numpy() - 1] = found["top"].to_numpy() + 1e-10
     scalars = {f"edge{index}": edges[:, index] for index in range(BINS - 1)}
@@ -43,9 +41,7 @@ def ask(audited: AuditRows) -> Totals:
 
 def calibration_table(audited: AuditRows, sums: Mapping[str, Floats]) -> pl.DataFrame:
     used = np.flatnonzero(sums["n"])
-    n, fitted, residual, square, inside = (
-        sums[name][used] for name in ("n", "fitted", "residual", "square", "inside")
-    )
+    n, fitted, residual, square, inside = (sums[name][used] for name in ("n", "fitted", "residual", "square", "inside"))
     columns = {
         "bin": used % BINS + 1,
         "n_obs": n,
@@ -66,9 +62,7 @@ def findings(sums: Mapping[str, Floats], level: float, sigma: Floats) -> dict[in
     tail = np.minimum(bdtr(inside, n.astype(int), level), bdtr(n - inside, n.astype(int), 1 - level))
     is_off = (np.abs(coverage - level) > 0.03) & (tail < min(1e-4, 0.01 / n.size)) & (sigma > 0)[:, None]
     return {
-        int(
-            group
-        ): f"The {level * 100:g}% prediction intervals really cover from {np.nanmin(coverage[group]):.0%} to "
+        int(group): f"The {level * 100:g}% prediction intervals really cover from {np.nanmin(coverage[group]):.0%} to "
         f"{np.nanmax(coverage[group]):.0%} across the tenths of the fitted values."
         for group in np.flatnonzero(is_off.any(axis=1))
     }

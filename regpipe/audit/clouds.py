@@ -1,7 +1,7 @@
 """The points of the report's plots. The engine bins them, so their number does not grow with the rows'."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from regpipe.design.projection import numbered
 from regpipe.engines.base import Engine
 from regpipe.fitting.statistics import Additions
 from regpipe.linear.arrays import Floats, Ints, ratio, row_squares
-from regpipe.queries.steps import PREVIOUS, Step, query
+from regpipe.queries.steps import query
 
 _ADDED_VARIABLES = 6
 _ACROSS, _UP = 90, 60
@@ -36,31 +36,21 @@ class Clouds:
     sample: float
 
 
-def clouds(
-    engine: Engine, audited: AuditRows, groups: Ints, found: pl.DataFrame, points: Points
-) -> dict[int, Clouds]:
+def clouds(engine: Engine, audited: AuditRows, groups: Ints, found: pl.DataFrame, points: Points) -> dict[int, Clouds]:
     model = audited.fit.model
     precision, columns = row_squares(model.whitener), _strongest(audited, groups)
     # What is left of a column once the others have explained what they can is its entry of (XᵀWX)⁻¹x, rescaled.
     scale = np.nan_to_num(ratio(1, precision[:, columns]))
-    part = numbered(
-        audited.fit.layout, "own", model.whitener @ model.whitener[:, columns].mT * scale[:, None, :]
-    )
+    part = numbered(audited.fit.layout, "own", model.whitener @ model.whitener[:, columns].mT * scale[:, None, :])
     slopes = {f"slope{place}": model.estimate[:, column] for place, column in enumerate(columns)}
-    chosen = Step(
-        "chosen_groups",
-        f"SELECT * FROM {PREVIOUS} WHERE in_fit AND group_id IN ({', '.join(map(str, groups))})",
-    )
-    rows = audited.sampled(groups, Additions([part], slopes, [chosen]))
+    chosen = f"in_fit AND group_id IN ({', '.join(map(str, groups))})"
+    rows = replace(audited.sampled(groups, Additions([part], slopes)), only=chosen)
     pairs = [("fitted", "residual"), ("fitted", "SQRT(ABS(std_residual))"), ("leverage", "std_residual")]
     pairs += [(name, f"residual + {slope} * {name}") for name, slope in zip(part.names, slopes, strict=True)]
     queries = [
-        query("audit", "scatter", x=x, y=y, condition="NOT is_flagged", across=_ACROSS, up=_UP)
-        for x, y in pairs
+        query("audit", "scatter", x=x, y=y, condition="NOT is_flagged", across=_ACROSS, up=_UP) for x, y in pairs
     ]
-    queries.append(
-        query("audit", "scatter", x="std_residual", y="std_residual", condition="TRUE", across=2000, up=1)
-    )
+    queries.append(query("audit", "scatter", x="std_residual", y="std_residual", condition="TRUE", across=2000, up=1))
     names = ("group_id", "is_flagged", "fitted", "residual", "std_residual", "leverage", *part.names, *slopes)
     binned = engine.query(rows, {name: name for name in names}, *queries)
 
@@ -69,10 +59,7 @@ def clouds(
     )
     own = points.pull[:, columns] * scale[points.group]
     marks = [(fitted, points.residual), (fitted, np.sqrt(np.abs(scaled))), (leverage, scaled)]
-    marks += [
-        (x, points.residual + slope[points.group] * x)
-        for x, slope in zip(own.T, slopes.values(), strict=True)
-    ]
+    marks += [(x, points.residual + slope[points.group] * x) for x, slope in zip(own.T, slopes.values(), strict=True)]
     marks.append((scaled, scaled))
     result = {}
     for group in groups.tolist():
@@ -82,9 +69,7 @@ def clouds(
             for bins, (x, y) in zip(binned, marks, strict=True)
         )
         estimated = {
-            int(column): cloud
-            for column, cloud in zip(columns, added, strict=True)
-            if model.independent[group, column]
+            int(column): cloud for column, cloud in zip(columns, added, strict=True) if model.independent[group, column]
         }
         result[group] = Clouds(residuals, quantiles, spread, influence, estimated, rows.sample)
     return result

@@ -61,9 +61,7 @@ def fetch_row(engine: Engine, rows: Rows, condition: str) -> pl.DataFrame:
     return engine.ask(rows, top(list(dict.fromkeys(columns)), condition, "cell_id", 2))
 
 
-def explain(
-    engine: Engine, model: Model, rows: Rows, found: pl.DataFrame, row_number: int | None
-) -> Explanation:
+def explain(engine: Engine, model: Model, rows: Rows, found: pl.DataFrame, row_number: int | None) -> Explanation:
     point = points_of(model, rows, found)
     group, weight, leverage = int(point.group[0]), float(point.weight[0]), found["leverage"].item()
     neighbours, identical, identical_weight = _scan(engine, model, rows, found, point, row_number)
@@ -216,9 +214,7 @@ def _records(labels: Sequence[str], used: Sequence[int], columns: dict[str, Floa
     return [
         {
             "term": labels[j],
-            **{
-                name: float(values[j]) if np.isfinite(values[j]) else None for name, values in columns.items()
-            },
+            **{name: float(values[j]) if np.isfinite(values[j]) else None for name, values in columns.items()},
         }
         for j in used
     ]

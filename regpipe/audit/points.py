@@ -30,9 +30,7 @@ def columns_for(rows: Rows) -> list[str]:
 def points_of(model: Model, rows: Rows, frame: pl.DataFrame) -> Points:
     assert rows.layout
     cell = frame["cell_id"].cast(pl.Int64).to_numpy()
-    features = np.column_stack(
-        [np.ones(frame.height), *(frame[name].to_numpy() for name in rows.feature_names)]
-    )
+    features = np.column_stack([np.ones(frame.height), *(frame[name].to_numpy() for name in rows.feature_names)])
     group, values = rows.layout.group[cell], rows.layout.design_rows(cell, features)
     centred = values - model.shift[group, :-1]
     whitened, pull = np.empty((2, *values.shape))

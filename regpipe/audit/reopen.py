@@ -60,9 +60,7 @@ def explain_row(
             raise InputError(
                 f"explain needs {listing(lacking)}, which {place.options.table or place.source} lacks. Fit again without --keep."
             )
-        design = replace(
-            model.design, columns={name: available[there] for name, there in place.names.items()}
-        )
+        design = replace(model.design, columns={name: available[there] for name, there in place.names.items()})
         model = replace(model, coding=replace(model.coding, design=design))
         rows = explained_rows(model, plan(engine, model.coding, int(model.n_obs.sum())))
         if place.is_numbered:
@@ -90,9 +88,7 @@ def _place(folder: Path, run: Mapping[str, Any], design: Design) -> _Place:
     columns = scan(path).collect_schema().names()
     if set(names.values()) <= set(columns) or not run["source_path"]:
         return _Place(str(path), SourceOptions(), names, "row_number" in columns)
-    options = SourceOptions(
-        **{item.name: settings.get(item.name, item.default) for item in fields(SourceOptions)}
-    )
+    options = SourceOptions(**{item.name: settings.get(item.name, item.default) for item in fields(SourceOptions)})
     return _Place(run["source_path"], options, {name: name for name in needed}, True)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from regpipe.audit.points import Points, columns_for
-from regpipe.design.layout import locate
+from regpipe.design.lookup import locate
 from regpipe.design.model import Model
 from regpipe.fitting.tables import table
 from regpipe.formula.syntax import label
@@ -76,18 +76,13 @@ def _numeric_reasons(model: Model, points: Points) -> Iterator[tuple[str, str]]:
     share = np.nan_to_num(points.weight[:, None] * ratio(pull**2, precision)) * is_numeric
     expected = values - ratio(pull, precision * (1 - leverage[:, None] + share).round(12))
     labels = [*coding.labels, label(design.response)]
-    mean = (
-        model.shift[:, :-1] + ratio(model.root[:, 0], np.sqrt(model.total_weight)[:, None]) * design.intercept
-    )
-    spread = np.sqrt(
-        ratio(column_squares(model.root[:, int(design.intercept) :]), model.total_weight[:, None])
-    )
+    mean = model.shift[:, :-1] + ratio(model.root[:, 0], np.sqrt(model.total_weight)[:, None]) * design.intercept
+    spread = np.sqrt(ratio(column_squares(model.root[:, int(design.intercept) :]), model.total_weight[:, None]))
     distance = np.nan_to_num(ratio(np.abs(points.values - mean[group]), spread[group])) * is_plain[:-1]
     for row, (driver, far) in enumerate(zip(share.argmax(axis=1), distance.argmax(axis=1), strict=True)):
         # A row can be far out and yet agree with itself: a very large stone is long, wide and heavy.
         is_consistent = (
-            share[row, driver]
-            < 0.25 * points.weight[row] * distance[row, far] ** 2 / model.total_weight[group[row]]
+            share[row, driver] < 0.25 * points.weight[row] * distance[row, far] ** 2 / model.total_weight[group[row]]
         )
         if (is_consistent or np.isnan(expected[row, driver])) and distance[row, far]:
             where = f"{distance[row, far]:.3g} standard deviations from {'its mean' if design.intercept else 'zero'}"
@@ -104,9 +99,7 @@ def _distinguishable(given: float, expected: float) -> tuple[str, str]:
     return shown(given, max(digits, 5)), shown(expected, digits)
 
 
-def _rare_levels(
-    model: Model, found: pl.DataFrame, answers: Mapping[str, pl.DataFrame]
-) -> Sequence[tuple[str, str]]:
+def _rare_levels(model: Model, found: pl.DataFrame, answers: Mapping[str, pl.DataFrame]) -> Sequence[tuple[str, str]]:
     design = model.design
     if not design.factors or found.is_empty():
         return []
@@ -123,7 +116,5 @@ def _rare_levels(
             text = f"{levels[rarest][row]} is a rare level, with {rows:,} row{'s' * bool(rows > 1)}"
         else:
             text = f"{', '.join(each[row] for each in levels)} is a rare combination of levels"
-        reasons.append(
-            (label(design.factors[rarest]), f"{text}, which is all that gives this row its leverage")
-        )
+        reasons.append((label(design.factors[rarest]), f"{text}, which is all that gives this row its leverage"))
     return reasons

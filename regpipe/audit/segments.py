@@ -31,11 +31,7 @@ def segments_table(engine: Engine, model: Model, name: str) -> pl.DataFrame:
     layout = plan(engine, coding, int(model.n_obs.sum()), name)
     assert layout.segment
     owner = (
-        pl.DataFrame({"group": layout.group, "key": layout.segment[1]})
-        .to_struct()
-        .rle_id()
-        .to_numpy()
-        .astype(np.intp)
+        pl.DataFrame({"group": layout.group, "key": layout.segment[1]}).to_struct().rle_id().to_numpy().astype(np.intp)
     )
     first = np.flatnonzero(np.diff(owner, prepend=-1))
     if len(first) * coding.size**2 > _MOST_WORK:
@@ -97,9 +93,7 @@ def _deletions(
         cells, group = slice(edges[part.start], edges[part.stop]), layout.group[first[part]]
         gram = whitening.gram_by(owner[cells] - part.start, len(group), moments, cells)
         independent, sigma = model.independent[group], model.sigma[group]
-        rest = cholesky(
-            diagonal_matrices(independent) - gram[:, :size, :size], np.full(independent.shape, RESOLUTION)
-        )
+        rest = cholesky(diagonal_matrices(independent) - gram[:, :size, :size], np.full(independent.shape, RESOLUTION))
         keeps_rank = (rest.independent == independent).all(axis=1)
         change = times(rest.whitener, times(rest.whitener.mT, gram[:, :size, -1]))
         change[~keeps_rank] = np.nan

@@ -42,9 +42,7 @@ def terms_table(fit: Fit) -> pl.DataFrame:
 def _explained_by(fit: Fit, columns: Bools) -> tuple[Floats, Floats]:
     """The part of the fitted values that only these columns give, and the rank that only they give."""
     directions = without(fit.model, columns)
-    return times(directions, times(directions.mT, fit.solution.effects)), np.round(
-        row_squares(directions).sum(axis=1)
-    )
+    return times(directions, times(directions.mT, fit.solution.effects)), np.round(row_squares(directions).sum(axis=1))
 
 
 def _inflation(model: Model, columns: Bools) -> Floats:

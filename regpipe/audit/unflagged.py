@@ -18,9 +18,7 @@ from regpipe.queries.asks import Moments, Sums
 
 
 def ask(audited: AuditRows) -> Moments:
-    return Moments(
-        [*audited.whitening.names, "residual"], "is_flagged", root_weight(audited.fit.model.design)
-    )
+    return Moments([*audited.whitening.names, "residual"], "is_flagged", root_weight(audited.fit.model.design))
 
 
 def refit(engine: Engine, audited: AuditRows, flagged: Sums) -> Model:
@@ -30,15 +28,11 @@ def refit(engine: Engine, audited: AuditRows, flagged: Sums) -> Model:
     precision, before = model.coding.precision, fit.solution.residual_sum_of_squares
     whole = diagonal_matrices(np.column_stack([model.independent, before]))
     n_obs = (model.n_obs - fit.row_pass["n_flagged"].astype(np.intp)) * model.is_fitted
-    solution = refine(
-        replace(fit.solution, n_obs=n_obs), whole - audited.whitening.gram(flagged.products), precision
-    )
+    solution = refine(replace(fit.solution, n_obs=n_obs), whole - audited.whitening.gram(flagged.products), precision)
     solution.settled[solution.residual_sum_of_squares < 1e-3 * before * (n_obs > solution.rank)] = False
     for _ in unsettled(solution):
         whitening = whitening_for(fit.layout, solution, "again")
-        rows = fit_rows(
-            model, fit.layout, Additions([whitening.part, linear(fit.layout, "refit", solution.estimate)])
-        )
+        rows = fit_rows(model, fit.layout, Additions([whitening.part, linear(fit.layout, "refit", solution.estimate)]))
         columns = [*whitening.names, "(response - response_shift) - refit"]
         sums = engine.ask(rows, Moments(columns, "in_fit AND NOT is_flagged", root_weight(model.design)))
         groups = np.flatnonzero(~solution.settled)
@@ -76,12 +70,8 @@ def findings(model: Model, unflagged: Model) -> dict[int, str]:
     return {
         int(group): "Without the flagged rows, "
         + "; ".join(
-            f"{words} {listing(labels[found[group]], most=4)}"
-            for words, found in changes.items()
-            if found[group].any()
+            f"{words} {listing(labels[found[group]], most=4)}" for words, found in changes.items() if found[group].any()
         )
         + "."
-        for group in np.flatnonzero(
-            np.any(list(changes.values()), axis=(0, 2)) & (unflagged.n_obs < model.n_obs)
-        )
+        for group in np.flatnonzero(np.any(list(changes.values()), axis=(0, 2)) & (unflagged.n_obs < model.n_obs))
     }

@@ -15,9 +15,7 @@ from regpipe.names import printable
 from regpipe.options import FitOptions, ScoreOptions, SourceOptions, validate
 from regpipe.version import VERSION
 
-app = typer.Typer(
-    add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
-)
+app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
 Command = Callable[..., None]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan and the SQL, and write nothing.")]
@@ -27,12 +25,8 @@ _RESOURCES = ("threads", "memory_limit")
 
 
 def _logging(
-    log_format: Annotated[
-        Literal["text", "json"], typer.Option(help="Form of the log on standard error.")
-    ] = "text",
-    quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Print no summary, progress or warnings.")
-    ] = False,
+    log_format: Annotated[Literal["text", "json"], typer.Option(help="Form of the log on standard error.")] = "text",
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary, progress or warnings.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each query and stage.")] = False,
 ) -> None:
     configure(log_format, quiet, verbose)
@@ -43,13 +37,9 @@ def _parameters(kind: type[SourceOptions], only: tuple[str, ...] = ()) -> Iterat
     for item in sorted(fields(kind), key=lambda item: (item.default is not MISSING, item.metadata["order"])):
         if only and item.name not in only:
             continue
-        choices = [
-            c for t in (item.type, *get_args(item.type)) if get_origin(t) is Literal for c in get_args(t)
-        ]
+        choices = [c for t in (item.type, *get_args(item.type)) if get_origin(t) is Literal for c in get_args(t)]
         metavar, text = item.metadata["metavar"] or "|".join(choices), item.metadata["help"]
-        annotation: Any = (
-            list[str] | None if item.name in _LISTS else bool if item.type is bool else str | None
-        )
+        annotation: Any = list[str] | None if item.name in _LISTS else bool if item.type is bool else str | None
         default: Any = False if item.type is bool else None
         if item.default is MISSING:
             annotation, default, info = (
@@ -84,9 +74,7 @@ def command(
         everything = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*shared, *own, *logs)]
         call.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
         call.__annotations__ = {parameter.name: parameter.annotation for parameter in everything}
-        epilog = "\b\nExamples:\n" + "\n".join(
-            f"  regpipe {function.__name__} {example}" for example in examples
-        )
+        epilog = "\b\nExamples:\n" + "\n".join(f"  regpipe {function.__name__} {example}" for example in examples)
         app.command(function.__name__, help=function.__doc__, epilog=epilog)(call)
         return function
 
@@ -107,9 +95,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(
-    epilog='\b\nExample:\n  regpipe fit sales.csv "log(amount) ~ log(qty) + region" --out out/sales --audit'
-)
+@app.callback(epilog='\b\nExample:\n  regpipe fit sales.csv "log(amount) ~ log(qty) + region" --out out/sales --audit')
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
@@ -126,11 +112,7 @@ def _job(options: FitOptions | ScoreOptions, dry_run: bool, quiet: bool) -> None
     if dry_run:
         from regpipe.plan import plan_fit, plan_score
 
-        print(
-            printable(
-                plan_fit(options)[0] if isinstance(options, FitOptions) else plan_score(options), keep="\n"
-            )
-        )
+        print(printable(plan_fit(options)[0] if isinstance(options, FitOptions) else plan_score(options), keep="\n"))
         return
     from regpipe import api
 
@@ -186,9 +168,7 @@ def explain(
 def query(
     given: dict[str, Any],
     folder: Folder,
-    sql: Annotated[
-        str, typer.Argument(metavar="SQL", help="A SELECT in DuckDB's SQL. Tables go by their bare names.")
-    ],
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="A SELECT in DuckDB's SQL. Tables go by their bare names.")],
     format: Annotated[Literal["table", "csv", "json"], typer.Option(help="Form of the output.")] = "table",
 ) -> None:
     """Run SQL over a result's tables."""
@@ -197,9 +177,7 @@ def query(
     from regpipe.results import tables
     from regpipe.results.folder import read_run
 
-    with tables.query(
-        folder, read_run(folder), sql, resources_for(validate(SourceOptions, given))
-    ) as relation:
+    with tables.query(folder, read_run(folder), sql, resources_for(validate(SourceOptions, given))) as relation:
         FORMATS[format](relation)
 
 
@@ -210,15 +188,9 @@ def query(
 def sql(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A result folder, or its model.json.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table to score.")],
-    dialect: Annotated[
-        Literal["duckdb", "postgres", "spark"], typer.Option(help="Whose SQL to write.")
-    ] = "duckdb",
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="Input columns to carry. Default: all.")
-    ] = None,
-    no_response: Annotated[
-        bool, typer.Option("--no-response", help="The table has no response to check.")
-    ] = False,
+    dialect: Annotated[Literal["duckdb", "postgres", "spark"], typer.Option(help="Whose SQL to write.")] = "duckdb",
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Input columns to carry. Default: all.")] = None,
+    no_response: Annotated[bool, typer.Option("--no-response", help="The table has no response to check.")] = False,
 ) -> None:
     """Print one SELECT that scores a table, for a view or a dbt model."""
     from regpipe.api import to_sql
@@ -247,13 +219,9 @@ def run(
     if not all("=" in setting for setting in set or []):
         raise InputError("--set takes NAME=VALUE.")
     variables = {name: value for name, _, value in (setting.partition("=") for setting in set or [])}
-    steps = read_pipeline(
-        pipeline, variables, [name for names in step or [] for name in names.split(",")], given
-    )
+    steps = read_pipeline(pipeline, variables, [name for names in step or [] for name in names.split(",")], given)
     _limit_threads(
-        max(each.options.threads or 0 for each in steps)
-        if all(each.options.threads for each in steps)
-        else None
+        max(each.options.threads or 0 for each in steps) if all(each.options.threads for each in steps) else None
     )
 
     from regpipe.cli.summary import print_files, print_summary, print_verdicts

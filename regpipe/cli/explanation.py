@@ -16,9 +16,7 @@ def print_explanation(explanation: Explanation, as_json: bool) -> None:
         print(json.dumps(explanation.to_dict(), indent=2, default=str))
         return
     statistics = explanation.statistics
-    flags = [
-        name.removeprefix("is_").replace("_", " ") for name, value in statistics.items() if value is True
-    ]
+    flags = [name.removeprefix("is_").replace("_", " ") for name, value in statistics.items() if value is True]
     line(f"Row {explanation.row_number or ''}".strip() + f": {', '.join(flags) or 'not flagged'}", "bold")
     line(_values(explanation.inputs, 30))
     names = ("fitted", "residual", "leverage", "student_residual", "cooks_distance")
@@ -45,9 +43,7 @@ def print_explanation(explanation: Explanation, as_json: bool) -> None:
     )
     rows = [{**other, "inputs": _values(other["inputs"], 7)} for other in explanation.neighbours]
     table(
-        pl.DataFrame(rows).select(
-            *(["row_number"] if explanation.row_number else []), "hat", "residual", "inputs"
-        ),
+        pl.DataFrame(rows).select(*(["row_number"] if explanation.row_number else []), "hat", "residual", "inputs"),
         widest=100,
     )
 
@@ -67,9 +63,7 @@ def _axes(explanation: Explanation) -> None:
         # On an axis that mixes columns and has little spread, the columns normally cancel.
         is_mixed = sum(abs(loading) > 0.3 for loading in main["loadings"].values()) > 1
         is_thin = main["eigenvalue"] < 0.2 * axes[0]["eigenvalue"]
-        verdict = (
-            "it breaks a correlation that the other rows obey" if is_mixed and is_thin else "it is far out"
-        )
+        verdict = "it breaks a correlation that the other rows obey" if is_mixed and is_thin else "it is far out"
         line(
             f"Axis {main['axis']} gives {main['leverage'] / total:.0%} of its leverage beyond the centre's: {verdict}."
         )
@@ -81,19 +75,13 @@ def _axes(explanation: Explanation) -> None:
 
 
 def _values(values: Record, most: int, digits: int = 7) -> str:
-    pairs = [
-        f"{name} = {'NULL' if value is None else shown(value, digits)}" for name, value in values.items()
-    ]
+    pairs = [f"{name} = {'NULL' if value is None else shown(value, digits)}" for name, value in values.items()]
     return ", ".join(pairs[:most]) + (", ..." if len(pairs) > most else "")
 
 
 def _largest(records: list[Record], by: str) -> None:
     """The records with the largest values, in their own order."""
     frame = pl.DataFrame(records, infer_schema_length=None)
-    table(
-        frame.filter(
-            pl.col(by).cast(pl.Float64).abs().fill_null(0).rank("ordinal", descending=True) <= _MOST_ROWS
-        )
-    )
+    table(frame.filter(pl.col(by).cast(pl.Float64).abs().fill_null(0).rank("ordinal", descending=True) <= _MOST_ROWS))
     if frame.height > _MOST_ROWS:
         line(f"The largest {_MOST_ROWS} of {frame.height:,}. --json gives them all.")

@@ -24,9 +24,7 @@ class _Json(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
         message = redact(super().format(record))
-        return json.dumps(
-            {"time": time, "level": record.levelname.lower(), "message": message, **extra}, default=str
-        )
+        return json.dumps({"time": time, "level": record.levelname.lower(), "message": message, **extra}, default=str)
 
 
 class _Handler(logging.Handler):
@@ -54,9 +52,7 @@ def progress_bar() -> Iterator[None]:
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=None)
-        token = watcher.set(
-            lambda stage, rows, total: bar.update(task, description=stage, completed=rows, total=total)
-        )
+        token = watcher.set(lambda stage, rows, total: bar.update(task, description=stage, completed=rows, total=total))
         try:
             yield
         finally:

@@ -1,9 +1,12 @@
 """The entry point: signals, exit codes, and errors as messages."""
 
+import gc
 import os
 import signal
 import sys
 from typing import NoReturn
+
+import typer
 
 from regpipe.cli.commands import app
 from regpipe.cli.logs import configure
@@ -28,8 +31,12 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 
 def _run() -> int:
-    import typer
-
+    gc.disable()  # A run makes few cycles, and looking for them among the libraries' objects slows each import.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    os.environ.setdefault(
+        "OPENBLAS_THREAD_TIMEOUT", "8"
+    )  # Idle threads sleep at once, and leave the cores to the workers.
+    sys.setswitchinterval(2e-4)  # A worker that returns from numpy or Polars should not wait long for the interpreter.
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

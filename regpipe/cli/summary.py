@@ -24,14 +24,9 @@ def print_summary(result: Result, step: str | None = None, files: bool = True) -
     run = result.run
     formula = run.get("formula") or run["settings"]["formula"]
     line((f"{step}: " if step else "") + " ".join(formula.split())[:200], "bold")
-    left = ", ".join(
-        f"{n:,} {status}" for status, n in run["rows"].items() if n and status not in ("total", "ok")
-    )
+    left = ", ".join(f"{n:,} {status}" for status, n in run["rows"].items() if n and status not in ("total", "ok"))
     verb = "fitted" if run["command"] == "fit" else "scored"
-    line(
-        f"{run['rows']['ok']:,} of {run['rows']['total']:,} rows {verb}"
-        + (f". Left out: {left}." if left else ".")
-    )
+    line(f"{run['rows']['ok']:,} of {run['rows']['total']:,} rows {verb}" + (f". Left out: {left}." if left else "."))
     (_fit if run["command"] == "fit" else _score)(result)
     if files:
         print_files(result)

@@ -17,9 +17,7 @@ _UNWRAPPED = 100_000
 
 @cache
 def _console() -> Console:
-    return Console(
-        width=None if sys.stdout.isatty() else _UNWRAPPED, markup=False, highlight=False, emoji=False
-    )
+    return Console(width=None if sys.stdout.isatty() else _UNWRAPPED, markup=False, highlight=False, emoji=False)
 
 
 def line(text: str = "", style: str = "") -> None:
@@ -41,7 +39,5 @@ def grid(names: Sequence[str], rows: Iterable[Sequence[str]], is_number: Sequenc
     for name, number in zip(names, is_number, strict=True):
         result.add_column(Text(printable(name)), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        result.add_row(
-            *(Text(printable(cell if len(cell) <= widest else cell[: widest - 1] + "…")) for cell in row)
-        )
+        result.add_row(*(Text(printable(cell if len(cell) <= widest else cell[: widest - 1] + "…")) for cell in row))
     _console().print(result)

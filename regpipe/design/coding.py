@@ -109,9 +109,7 @@ def code(design: Design, groups: pl.DataFrame, levels: Sequence[Levels], resourc
         terms.append(np.full(anywhere.sum(), number))
         combinations.append(level[anywhere])
         present.append(has[:, anywhere])
-    return Coding(
-        design, groups, tuple(levels), np.concatenate(terms), np.vstack(combinations), np.hstack(present)
-    )
+    return Coding(design, groups, tuple(levels), np.concatenate(terms), np.vstack(combinations), np.hstack(present))
 
 
 def _factors(design: Design, term: Term) -> list[tuple[int, Factor]]:

@@ -104,9 +104,7 @@ def rebind(design: Design, schema: Sequence[Column]) -> Design:
     columns = {}
     for name in design.numbers + design.keys:
         if not matches(name, available):
-            raise InputError(
-                f"The model needs column {name!r}, which the source lacks. {suggestion(name, available)}"
-            )
+            raise InputError(f"The model needs column {name!r}, which the source lacks. {suggestion(name, available)}")
         before, now = design.columns[name], available[resolve(name, available)]
         if now.kind == "empty":
             now = replace(now, kind="number" if before.key_type.is_numeric() else "text")

@@ -45,9 +45,7 @@ def slots_of(coding: Coding, cell_factors: Sequence[int]) -> Slots:
         return design.factors[index].name, values[index][level]
 
     features, slots, slot = {Feature(): 0}, dict[tuple[int, int], int](), []
-    for term, level, shiftable in zip(
-        coding.term.tolist(), coding.level, coding.shiftable.tolist(), strict=False
-    ):
+    for term, level, shiftable in zip(coding.term.tolist(), coding.level, coding.shiftable.tolist(), strict=False):
         indicators = tuple(indicator(index, level[index]) for index in others if level[index] >= 0)
         feature = Feature(design.terms[term].numeric, indicators, shiftable)
         slot.append(slots.setdefault((features.setdefault(feature, len(features)), term), len(slots)))
@@ -165,17 +163,3 @@ class Layout:
         rows = np.zeros((len(cell), self.coding.size + 1))
         np.put_along_axis(rows, self.column[cell], features[:, self.slots.feature], axis=1)
         return np.asarray(rows[:, :-1] * self.coding.present[self.members[self.group[cell]]])
-
-
-def locate(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.Series:
-    """For each row, the position in `keys` of the entry that it equals, if any. NULL equals NULL."""
-    retyped = {
-        name: pl.Float64 if pl.Float64 in (dtype, rows.schema[name]) else dtype
-        for name, dtype in keys.schema.items()
-        if dtype != rows.schema[name]
-    }
-    left, right = (frame.select(keys.columns).cast(retyped) for frame in (rows, keys))  # type: ignore[arg-type]
-    found = left.lazy().join(
-        right.lazy().with_row_index("position"), keys.columns, "left", nulls_equal=True, maintain_order="left"
-    )
-    return found.select(pl.col("position").cast(pl.Int64)).collect(engine="in-memory").to_series()

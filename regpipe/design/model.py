@@ -25,9 +25,7 @@ class Model:
     shift: Floats  # Of [X y].
     estimate: Floats
     independent: Bools
-    transform: (
-        Floats  # R⁻¹. An aliased column's is its dependency, in units of how closely rows must obey it.
-    )
+    transform: Floats  # R⁻¹. An aliased column's is its dependency, in units of how closely rows must obey it.
     robust_root: Floats | None  # L, where LLᵀ is the covariance of R·β. None stands for the classical σ·I.
 
     @property
@@ -59,9 +57,7 @@ class Model:
     def root(self) -> Floats:
         """R, with √W·X = QR. An aliased column has a zero row."""
         pivots = np.where(self.independent, 1, np.diagonal(self.transform, axis1=1, axis2=2))
-        invertible = self.transform / np.where(pivots == 0, 1, pivots)[:, None, :] + diagonal_matrices(
-            pivots == 0
-        )
+        invertible = self.transform / np.where(pivots == 0, 1, pivots)[:, None, :] + diagonal_matrices(pivots == 0)
         return np.asarray(np.linalg.inv(invertible) * self.independent[:, :, None])
 
     @property

@@ -40,9 +40,7 @@ def squared_norm(layout: Layout, name: str, forms: Floats) -> Part:
     return Part((), np.concatenate([np.linalg.qr(layout.on_features(forms, c), "r") for c in parts]), name)
 
 
-def project(
-    layout: Layout, shift: Floats, parts: Sequence[Part], scalars: Mapping[str, Floats]
-) -> Projection:
+def project(layout: Layout, shift: Floats, parts: Sequence[Part], scalars: Mapping[str, Floats]) -> Projection:
     outputs, start = [], 0
     for part in parts:
         count = part.matrices.shape[1]
@@ -111,9 +109,7 @@ def whiten(layout: Layout, *transforms: Floats, norm: str | None = None, prefix:
     """
     size, width = layout.coding.size, len(layout.features)
     if size <= width * len(transforms):
-        return Whitening(
-            layout, replace(numbered(layout, prefix, np.sum(transforms, axis=0)), norm=norm), None
-        )
+        return Whitening(layout, replace(numbered(layout, prefix, np.sum(transforms, axis=0)), norm=norm), None)
     basis = np.empty((layout.n_cells, size, width * len(transforms)))
     matrices = np.empty((layout.n_cells, basis.shape[2], width))
     for number, transform in enumerate(transforms):

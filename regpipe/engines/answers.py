@@ -14,7 +14,6 @@ Partial = tuple[Ints | slice, Floats]  # Distinct keys, and their sums.
 
 
 def run(sql: str, frame: pl.DataFrame) -> pl.DataFrame:
-    """SQL on one chunk. Polars' in-memory engine adds in a fixed order, and its streaming engine does not."""
     return pl.SQLContext({ROWS: frame}).execute(sql).collect(engine="in-memory")
 
 

@@ -66,9 +66,7 @@ class Engine(ABC):
         """The results, in batches, of queries that must see all of the rows at once. They may use `columns`."""
 
     def query(self, rows: Rows, columns: Mapping[str, str], *queries: str) -> list[pl.DataFrame]:
-        return [
-            pl.concat(batches, how="vertical_relaxed") for batches in self.queries(rows, columns, queries)
-        ]
+        return [pl.concat(batches, how="vertical_relaxed") for batches in self.queries(rows, columns, queries)]
 
     @abstractmethod
     def write(self, table: RowTable) -> Written:

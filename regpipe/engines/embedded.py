@@ -4,7 +4,7 @@ Polars runs each chunk's SQL. DuckDB runs the sums by cell, and the queries that
 which it can spill to disk.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import polars as pl
 import pyarrow as pa
 
-from regpipe.engines.answers import SelectAnswer, TotalsAnswer, answer_to, run
+from regpipe.engines.answers import SelectAnswer, TotalsAnswer, answer_to
 from regpipe.engines.base import NOTABLE_ROWS, Engine, RowTable, Written
-from regpipe.engines.chunks import ChunkPlan, partial_answer
+from regpipe.engines.chunk import Chunk, names_in
+from regpipe.engines.chunk_plan import ChunkPlan
+from regpipe.engines.partials import answerer
 from regpipe.engines.sink import sink_parquet
 from regpipe.limits import Resources
 from regpipe.parallel import blas_threads, ordered_map
@@ -24,7 +26,7 @@ from regpipe.progress import Journal, log
 from regpipe.queries.asks import Ask, top
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS, select_list
+from regpipe.queries.steps import ROWS
 from regpipe.sources.base import Source, renamed
 
 if TYPE_CHECKING:
@@ -32,8 +34,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-CHUNK_ROWS = 122_880
-_CHUNK_VALUES = 2_500_000
+# Each chunk costs a few milliseconds of planning, so they are as large as flat memory allows.
+CHUNK_ROWS = 245_760
+_CHUNK_VALUES = 2_750_000
+_STATISTICS_WIDTH = 8
 
 
 class Embedded(Engine):
@@ -59,18 +63,10 @@ class Embedded(Engine):
         with self._cursor() as cursor:
             return cursor.register(ROWS, frame.to_arrow()).sql(sql).pl()
 
-    def _map(self, rows: Rows, work: Callable[[pl.DataFrame], T]) -> Iterator[T]:
-        """The result of `work` on each chunk of `rows`, in order."""
-        plan = ChunkPlan(rows)
-        for sql in filter(None, (plan.design_sql, plan.statistics_sql)):
-            log.debug("%s", sql)
-        # The size depends on the model alone, so that no setting changes the order of the sums.
-        width = (
-            len(rows.features)
-            + len(rows.keep)
-            + (len(rows.projection.forms.outputs) if rows.projection else 0)
-        )
-        size = rows.head or min(CHUNK_ROWS, max(1024, _CHUNK_VALUES // (1 if rows.keys_only else width)))
+    def _map(self, rows: Rows, used: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
+        """The result of `work` on each chunk of `rows`, in order. `used` is all the SQL that it runs."""
+        plan = ChunkPlan(rows, names_in(" ".join(used)))
+        size = _chunk_rows(rows)
         positions = [column.position for column in rows.source_columns]
 
         def numbered() -> Iterator[tuple[int, pl.DataFrame]]:
@@ -85,9 +81,8 @@ class Embedded(Engine):
 
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         answers = [answer_to(ask, rows) for ask in asks]
-        work = self._map(
-            rows, lambda frame: [partial_answer(ask, rows, frame, self._keyed_sql) for ask in asks]
-        )
+        answerers = [answerer(ask, rows, self._keyed_sql) for ask in asks]
+        work = self._map(rows, (ask.text for ask in asks), lambda chunk: [each(chunk) for each in answerers])
         with closing(work):  # type: ignore[type-var]
             for partials in work:
                 for answer, partial in zip(answers, partials, strict=True):
@@ -99,8 +94,11 @@ class Embedded(Engine):
     def queries(
         self, rows: Rows, columns: Mapping[str, str], queries: Sequence[str]
     ) -> Iterator[Iterator[pl.DataFrame]]:
-        sql = f"SELECT {select_list(columns)} FROM {ROWS}"
-        chunks = self._map(rows, lambda frame: run(sql, frame).to_arrow())
+        chunks = self._map(
+            rows,
+            columns.values(),
+            lambda chunk: pl.DataFrame(dict(zip(columns, chunk.evaluate(columns.values()), strict=True))).to_arrow(),
+        )
         with self._cursor() as cursor, closing(chunks):  # type: ignore[type-var]
             first = next(chunks)
             batches = (batch for chunk in chain([first], chunks) for batch in chunk.to_batches())
@@ -118,14 +116,13 @@ class Embedded(Engine):
         ranking = top(list(table.columns.values()), table.notable_if, table.notable_order, NOTABLE_ROWS)
         totals, notable = TotalsAnswer(table.totals), SelectAnswer(ranking)
 
-        def work(frame: pl.DataFrame) -> tuple[pl.DataFrame, Any, Any]:
-            sums, best = (
-                partial_answer(ask, table.rows, frame, self._keyed_sql) for ask in (table.totals, ranking)
-            )
-            return renamed(frame[list(table.columns.values())], table.columns), sums, best
+        sums_of, best_of = (answerer(ask, table.rows, self._keyed_sql) for ask in (table.totals, ranking))
+
+        def work(chunk: Chunk) -> tuple[pl.DataFrame, Any, Any]:
+            return renamed(chunk.frame(table.columns.values()), table.columns), sums_of(chunk), best_of(chunk)
 
         def chunks() -> Iterator[pl.DataFrame]:
-            for chunk, sums, best in self._map(table.rows, work):
+            for chunk, sums, best in self._map(table.rows, [*table.columns.values(), table.totals.text], work):
                 totals.add(sums)
                 notable.add(best)
                 yield chunk
@@ -138,3 +135,10 @@ class Embedded(Engine):
         self.source.close()
         if self._database:
             self._database.close()
+
+
+def _chunk_rows(rows: Rows) -> int:
+    """This depends on the model alone, so that no setting changes the order of the sums."""
+    width = len(rows.keep) + len(rows.keys) + (0 if rows.keys_only else len(rows.features))
+    width += _STATISTICS_WIDTH * bool(rows.statistics) + (len(rows.projection.forms.outputs) if rows.projection else 0)
+    return rows.head or min(CHUNK_ROWS, max(1024, _CHUNK_VALUES // width))

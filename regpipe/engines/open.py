@@ -19,15 +19,11 @@ _DRIVERS = {"postgres": "psycopg", "spark": "pyspark"}
 
 def resources_for(options: SourceOptions) -> Resources:
     """Polars' thread count, unlike the machine's, follows a container's quota."""
-    return Resources(
-        options.threads or pl.thread_pool_size(), int(options.memory_limit or available_memory())
-    )
+    return Resources(options.threads or pl.thread_pool_size(), int(options.memory_limit or available_memory()))
 
 
 def spark_url(source: object, options: SourceOptions) -> str | None:
-    return (
-        source if isinstance(source, str) and source.startswith(("sc://", "spark://")) else options.spark_url
-    )
+    return source if isinstance(source, str) and source.startswith(("sc://", "spark://")) else options.spark_url
 
 
 def engine_name(source: object, options: SourceOptions) -> EngineName:
@@ -40,9 +36,7 @@ def engine_name(source: object, options: SourceOptions) -> EngineName:
 
 
 @contextmanager
-def open_engine(
-    source: object, reading: Reading, journal: Journal, out_table: str | None = None
-) -> Iterator[Engine]:
+def open_engine(source: object, reading: Reading, journal: Journal, out_table: str | None = None) -> Iterator[Engine]:
     name = engine_name(source, reading.options)
     if name in _DRIVERS and not find_spec(_DRIVERS[name]):
         raise InputError(
@@ -57,9 +51,7 @@ def open_engine(
         yield engine
 
 
-def _engine(
-    name: EngineName, source: object, reading: Reading, journal: Journal, out_table: str | None
-) -> Engine:
+def _engine(name: EngineName, source: object, reading: Reading, journal: Journal, out_table: str | None) -> Engine:
     if name == "postgres":
         from regpipe.engines.postgres import Postgres
 

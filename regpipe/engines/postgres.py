@@ -42,9 +42,7 @@ class Postgres(Warehouse):
                 self._table(options.table) if options.table else subquery(options.query or ""), options.where
             )
             self.fields = self.connection.describe(f"SELECT * FROM {self.origin} AS source")
-            self.columns = [
-                Column(field.name, _kind(field), index) for index, field in enumerate(self.fields)
-            ]
+            self.columns = [Column(field.name, _kind(field), index) for index, field in enumerate(self.fields)]
             if self.out_table:
                 self._claim()
         except BaseException:
@@ -63,18 +61,16 @@ class Postgres(Warehouse):
         """Refuse now, before any pass, if the result's tables cannot be ours to replace."""
         execute = self.connection.execute
         assert self.out_table
-        if (
-            len(self.out_table) == 1
-        ):  # Or the search path could find a table in one schema and create it in another.
+        if len(self.out_table) == 1:  # Or the search path could find a table in one schema and create it in another.
             self.out_table = [
                 execute("SELECT COALESCE(current_schema(), 'public')").fetchall()[0][0],
                 *self.out_table,
             ]
         _refuse_long([parts[-1] for parts in self.all_targets])
         execute("SELECT %s::regnamespace", [self.quoted(self.out_table[-2:-1])])
-        if not execute(
-            "SELECT pg_try_advisory_xact_lock(hashtext(%s))", [self.quoted(self.out_table)]
-        ).fetchall()[0][0]:
+        if not execute("SELECT pg_try_advisory_xact_lock(hashtext(%s))", [self.quoted(self.out_table)]).fetchall()[0][
+            0
+        ]:
             raise InputError(f"Another run is writing to {'.'.join(self.out_table)}. Wait for it.")
         for parts in self.all_targets:
             # Describing the source has locked every table that it reads, even through views.
@@ -125,11 +121,7 @@ class Postgres(Warehouse):
             execute(f"CREATE TABLE {target} (); COMMENT ON TABLE {target} IS {POSTGRES.string(self.mark)}")
         old = {field.name: field.declaration for field in self.connection.describe(f"SELECT * FROM {target}")}
         changes = [f"DROP COLUMN {POSTGRES.quote(name)}" for name in old if old[name] != columns.get(name)]
-        changes += [
-            f"ADD COLUMN {POSTGRES.quote(name)} {sql}"
-            for name, sql in columns.items()
-            if sql != old.get(name)
-        ]
+        changes += [f"ADD COLUMN {POSTGRES.quote(name)} {sql}" for name, sql in columns.items() if sql != old.get(name)]
         execute(f"DELETE FROM {target}")
         if changes and (users := self._unless_depended_on(f"ALTER TABLE {target} {', '.join(changes)}")):
             raise InputError(
@@ -160,14 +152,9 @@ class Postgres(Warehouse):
         if not self.out_table:
             return
         declarations = {dtype: name for name, dtype in DTYPES.items() if name != "numeric"}
-        wanted = {
-            name: [declarations.get(dtype, "text") for dtype in frame.dtypes]
-            for name, frame in tables.items()
-        }
+        wanted = {name: [declarations.get(dtype, "text") for dtype in frame.dtypes] for name, frame in tables.items()}
         for name, frame in tables.items():
-            spelled = self.connection.describe(
-                "SELECT " + ", ".join(f"NULL::{kind}" for kind in wanted[name])
-            )
+            spelled = self.connection.describe("SELECT " + ", ".join(f"NULL::{kind}" for kind in wanted[name]))
             target = self._emptied(
                 name, dict(zip(frame.columns, (f.declaration for f in spelled), strict=True)), comments[name]
             )

@@ -64,9 +64,7 @@ def reporting() -> Iterator[None]:
             "fewer, or leave out --out-table so that the rows are computed here."
         ) from None
     except psycopg.Error as error:
-        text = " ".join(
-            filter(None, [error.diag.message_primary or str(error).strip(), error.diag.message_hint])
-        )
+        text = " ".join(filter(None, [error.diag.message_primary or str(error).strip(), error.diag.message_hint]))
         raise (InputError if isinstance(error, _USERS_FAULTS) else RegpipeError)(
             f"PostgreSQL: {redact(text)}"
         ) from None
@@ -76,9 +74,7 @@ class Connection:
     def __init__(self, url: str, read_only: bool) -> None:
         # libpq would take part of such a password for the host, and name it in its error.
         if re.match(r"\w+://[^/@]*:[^@]*/[^?]*@|\w+://[^/]*@[^/]*@|\w+://[^/@:]*:[^@]*@[^?]*@", url):
-            raise InputError(
-                "The URL's password has an @ or a /. Write them as %40 and %2F, or use PGPASSWORD."
-            )
+            raise InputError("The URL's password has an @ or a /. Write them as %40 and %2F, or use PGPASSWORD.")
         try:
             self.raw = psycopg.connect(
                 url, client_encoding="utf8", fallback_application_name="regpipe", prepare_threshold=None
@@ -89,9 +85,7 @@ class Connection:
             ) from None
         except psycopg.OperationalError as error:
             is_users = re.search("password|authentication|does not exist|not found|invalid", str(error))
-            raise (InputError if is_users else RegpipeError)(
-                f"PostgreSQL: {redact(str(error).strip())}"
-            ) from None
+            raise (InputError if is_users else RegpipeError)(f"PostgreSQL: {redact(str(error).strip())}") from None
         self.raw.isolation_level, self.raw.read_only = psycopg.IsolationLevel.REPEATABLE_READ, read_only
         self.execute("; ".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items()))
 
@@ -110,10 +104,7 @@ class Connection:
             " JOIN pg_type ON oid = type ORDER BY place",
             ([column.type_code for column in cursor.description], modifiers),
         )
-        return [
-            Field(c.name, *found, c.precision, c.scale)
-            for c, found in zip(cursor.description, types, strict=True)
-        ]
+        return [Field(c.name, *found, c.precision, c.scale) for c, found in zip(cursor.description, types, strict=True)]
 
     def fetch(self, sql: str) -> pl.DataFrame:
         cursor = self.execute(sql)

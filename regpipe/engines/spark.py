@@ -17,7 +17,7 @@ from regpipe.engines import spark_tasks
 from regpipe.engines.answers import MomentsAnswer
 from regpipe.engines.base import RowTable, Written
 from regpipe.engines.spark_session import kind_of, names_a_table, read, reporting, session_for
-from regpipe.engines.warehouse import STREAM_ROWS, Warehouse, with_totals
+from regpipe.engines.warehouse import STREAM_ROWS, Warehouse, later_steps, with_totals
 from regpipe.errors import RegpipeError
 from regpipe.linear import kernel
 from regpipe.progress import Journal, log
@@ -50,18 +50,14 @@ class Spark(Warehouse):
         self.cleanup, self.staged = ExitStack(), dict[str, str]()
         try:
             with reporting():
-                self.session = session_for(
-                    source, url, options, bool(out_table) or names_a_table(source, options)
-                )
+                self.session = session_for(source, url, options, bool(out_table) or names_a_table(source, options))
                 if url and url.startswith("sc://") and not isinstance(source, DataFrame):
                     self.cleanup.callback(self.session.stop)
                 for name, value in _SETTINGS.items():
                     self.cleanup.callback(self.session.conf.set, name, self.session.conf.get(name))  # type: ignore[arg-type]
                     self.session.conf.set(name, value)
                 frame = read(self.session, source, options)
-                self.columns = [
-                    Column(f.name, kind_of(f.dataType), index) for index, f in enumerate(frame.schema)
-                ]
+                self.columns = [Column(f.name, kind_of(f.dataType), index) for index, f in enumerate(frame.schema)]
                 self.origin = self._view(frame)
                 if self.out_table:
                     self._claim(frame)
@@ -104,8 +100,7 @@ class Spark(Warehouse):
         table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
         plain = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
         types = [
-            pa.list_(pa.float64()) if pa.types.is_fixed_size_list(t) else plain.get(t, t)
-            for t in table.schema.types
+            pa.list_(pa.float64()) if pa.types.is_fixed_size_list(t) else plain.get(t, t) for t in table.schema.types
         ]
         return self.session.createDataFrame(table.cast(pa.schema(zip(frame.columns, types, strict=True))))
 
@@ -118,15 +113,11 @@ class Spark(Warehouse):
             return super().statement(rows, final, more)
         forms = rows.projection.forms
         with reporting():
-            placed = self._sql(
-                chain(self.origin, self.placed(rows, with_forms=False), f"SELECT * FROM {ROWS}")
-            )
+            placed = self._sql(chain(self.origin, self.placed(rows, with_forms=False), f"SELECT * FROM {ROWS}"))
             placed = placed.drop(*map(rows.design.number, rows.numbers))
-            schema = T.StructType(
-                [*placed.schema, *(T.StructField(o.name, T.DoubleType()) for o in forms.outputs)]
-            )
+            schema = T.StructType([*placed.schema, *(T.StructField(o.name, T.DoubleType()) for o in forms.outputs)])
             projected = placed.mapInArrow(spark_tasks.projecting(forms, rows.feature_names), schema)  # type: ignore[arg-type]
-            return chain(self._view(projected), [*rows.statistics, *more], final)
+            return chain(self._view(projected), [*later_steps(rows), *more], final)
 
     def moments(self, rows: Rows, ask: Moments) -> Sums:
         if ask.is_narrow:
@@ -142,9 +133,7 @@ class Spark(Warehouse):
         task = spark_tasks.summing(list(factors), rows.layout.n_cells, list(tallies), rows.layout.n_groups)
         answer = MomentsAnswer(ask, rows)
         with reporting():
-            sums = self._sql(self.statement(rows, sql)).mapInArrow(
-                task, "chunk int, products binary, totals binary"
-            )  # type: ignore[arg-type]
+            sums = self._sql(self.statement(rows, sql)).mapInArrow(task, "chunk int, products binary, totals binary")  # type: ignore[arg-type]
             for part in sorted(sums.collect()):
                 answer.packed += np.frombuffer(part.products).reshape(answer.packed.shape)
                 answer.tallies.sums += np.frombuffer(part.totals).reshape(answer.tallies.sums.shape)
@@ -178,9 +167,7 @@ class Spark(Warehouse):
         )
         view = self._view(frame.select(*columns))
         provider = self.session.conf.get("spark.sql.sources.default")
-        self._sql(
-            f"CREATE TABLE {name} USING {provider} COMMENT {SPARK.string(self.mark)} AS SELECT * FROM {view}"
-        )
+        self._sql(f"CREATE TABLE {name} USING {provider} COMMENT {SPARK.string(self.mark)} AS SELECT * FROM {view}")
 
     def publish(self, tables: Mapping[str, pl.DataFrame], comments: Mapping[str, Mapping[str, str]]) -> None:
         """A catalog has no transactions. All tables are written under other names, and then only renamed."""
@@ -192,14 +179,8 @@ class Spark(Warehouse):
             with ExitStack() as undo:
                 for parts in self.all_targets:
                     target = self.quoted(parts)
-                    moves = (
-                        [(target, self._spare_name(parts))]
-                        if self.session.catalog.tableExists(target)
-                        else []
-                    )
-                    for old, new in moves + (
-                        [(self.staged[target], target)] if target in self.staged else []
-                    ):
+                    moves = [(target, self._spare_name(parts))] if self.session.catalog.tableExists(target) else []
+                    for old, new in moves + ([(self.staged[target], target)] if target in self.staged else []):
                         self._sql(f"ALTER TABLE {old} RENAME TO {new}")
                         undo.callback(self._sql, f"ALTER TABLE {new} RENAME TO {old}")
                 undo.pop_all()

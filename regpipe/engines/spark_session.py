@@ -45,18 +45,12 @@ def reporting() -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, PySparkException) and not type(error).__module__.startswith("py4j"):
             raise
-        text = redact(
-            re.split(r"\n\s*(?:at |JVM stacktrace|==|'?[A-Z]\w+ \[)|; line \d", str(error))[0].strip()
-        )
-        raise (InputError if isinstance(error, AnalysisException) else RegpipeError)(
-            f"Spark: {text[:1500]}"
-        ) from None
+        text = redact(re.split(r"\n\s*(?:at |JVM stacktrace|==|'?[A-Z]\w+ \[)|; line \d", str(error))[0].strip())
+        raise (InputError if isinstance(error, AnalysisException) else RegpipeError)(f"Spark: {text[:1500]}") from None
 
 
 def names_a_table(source: object, options: SourceOptions) -> bool:
-    is_name = (
-        isinstance(source, str) and not re.search(r"[/\\*]|\.parquet$", source) and not Path(source).exists()
-    )
+    is_name = isinstance(source, str) and not re.search(r"[/\\*]|\.parquet$", source) and not Path(source).exists()
     return bool(options.table or options.query or is_name)
 
 
@@ -70,9 +64,7 @@ def session_for(source: object, url: str | None, options: SourceOptions, needs_c
         return ConnectSession.builder.remote(url).create()  # type: ignore[return-value]
     if active := SparkSession.getActiveSession():
         if url and url != (running := active.conf.get("spark.master", None)):
-            raise InputError(
-                f"This process already has a Spark session on {running}, and cannot start one on {url}."
-            )
+            raise InputError(f"This process already has a Spark session on {running}, and cannot start one on {url}.")
         return active
     builder = SparkSession.builder.appName("regpipe").config("spark.log.level", "ERROR")
     builder = builder.config("spark.ui.showConsoleProgress", "false")
@@ -100,9 +92,7 @@ def read(session: SparkSession, source: object, options: SourceOptions) -> DataF
         frame = session.table(SPARK.table(options.table or str(source)))
     else:
         path = str(source) if "://" in str(source) else str(Path(source).expanduser().absolute())
-        if Path(
-            path
-        ).is_file():  # A local file, whatever the cluster's default file system, and not a pattern.
+        if Path(path).is_file():  # A local file, whatever the cluster's default file system, and not a pattern.
             with Path(path).open("rb") as file:
                 if file.read(4) != b"PAR1":
                     raise InputError(f"The spark engine reads Parquet files, and {source} is not one.")

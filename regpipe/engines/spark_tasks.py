@@ -37,12 +37,12 @@ def summing(factors: Sequence[str], n_cells: int, tallies: Sequence[str], n_grou
         for batch in filter(len, batches):
             chunk = batch["chunk"][0].as_py()
             for index, name in enumerate(tallies):
-                totals[:, index] += np.bincount(
-                    _array(batch, "group_id"), np.nan_to_num(_array(batch, name)), n_groups
-                )
+                totals[:, index] += np.bincount(_array(batch, "group_id"), np.nan_to_num(_array(batch, name)), n_groups)
             used = batch if batch["counts"].true_count == len(batch) else batch.filter(batch["counts"])
             cells, sums = cross_products(
-                [_array(used, name) for name in factors], _array(used, "cell_id") if n_cells > 1 else None
+                [_array(used, name) for name in factors],
+                _array(used, "cell_id") if n_cells > 1 else None,
+                len(used),
             )
             products[cells] += sums[:, upper[0], upper[1]]
         if chunk is not None:

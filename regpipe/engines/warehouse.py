@@ -47,9 +47,7 @@ class Warehouse(Engine):
         """The steps up to the statistics."""
         sample = f" WHERE {self.dialect.uniform} < {number(rows.sample)}" if rows.sample < 1 else ""
         limit = f" LIMIT {rows.head}" if rows.head else ""
-        chosen = (
-            [Step("chosen", f"SELECT * FROM {PREVIOUS} AS source{sample}{limit}")] if sample or limit else []
-        )
+        chosen = [Step("chosen", f"SELECT * FROM {PREVIOUS} AS source{sample}{limit}")] if sample or limit else []
         return [
             *chosen,
             *design_steps(rows, self.dialect),
@@ -57,7 +55,7 @@ class Warehouse(Engine):
         ]
 
     def statement(self, rows: Rows, final: str, more: Sequence[Step] = ()) -> str:
-        return chain(self.origin, [*self.placed(rows), *rows.statistics, *more], final, self.dialect.fence)
+        return chain(self.origin, [*self.placed(rows), *later_steps(rows), *more], final, self.dialect.fence)
 
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         return [self._answer(rows, ask) for ask in asks]
@@ -78,9 +76,7 @@ class Warehouse(Engine):
 
     def moments(self, rows: Rows, ask: Moments) -> Sums:
         assert rows.layout
-        factors = {
-            name: f"CASE WHEN {ask.where} THEN {sql} END" for name, sql in ask.factors(self.dialect).items()
-        }
+        factors = {name: f"CASE WHEN {ask.where} THEN {sql} END" for name, sql in ask.factors(self.dialect).items()}
         tallies = {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())}
         chunk = self.partition if rows.layout.n_cells == 1 else "0"
         parts = []
@@ -128,9 +124,7 @@ class Warehouse(Engine):
 
     def not_ours(self, parts: Sequence[str], is_source: bool) -> InputError:
         reason = "is read by this run" if is_source else "was not created by regpipe for this --out-table"
-        return InputError(
-            f"{'.'.join(parts)} {reason}, so it will not be replaced. Choose another --out-table."
-        )
+        return InputError(f"{'.'.join(parts)} {reason}, so it will not be replaced. Choose another --out-table.")
 
     def table_names(self, row_table: str | None, others: Iterable[str]) -> dict[str, str]:
         names = [*filter(None, [row_table]), *others] if self.out_table else []
@@ -146,10 +140,15 @@ class Warehouse(Engine):
         return select_list({self.dialect.quote(name): column for name, column in table.columns.items()})
 
     def check(self, sql: str, tables: Mapping[str, str], limit: int) -> pl.DataFrame:
-        names = ", ".join(
-            f"{name} AS (SELECT * FROM {self.dialect.table(table)})" for name, table in tables.items()
-        )
+        names = ", ".join(f"{name} AS (SELECT * FROM {self.dialect.table(table)})" for name, table in tables.items())
         return self.fetch(f"WITH {names} SELECT * FROM {subquery(sql)} AS offending LIMIT {limit}")
+
+
+def later_steps(rows: Rows) -> list[Step]:
+    return [
+        *rows.statistics,
+        *([Step("only_some", f"SELECT * FROM {PREVIOUS} WHERE {rows.only}")] if rows.only else []),
+    ]
 
 
 def selecting(columns: Mapping[str, str]) -> Step:
@@ -159,9 +158,7 @@ def selecting(columns: Mapping[str, str]) -> Step:
 def with_totals(table: RowTable) -> tuple[Step, Totals]:
     """A step with only the row table's columns and the terms of its totals, and those totals in its terms."""
     terms = {f"term{index}": sql for index, sql in enumerate(table.totals.values.values())}
-    step = selecting(
-        {name: name for name in table.columns.values()} | terms | {"total_key": table.totals.key}
-    )
+    step = selecting({name: name for name in table.columns.values()} | terms | {"total_key": table.totals.key})
     return step, Totals(dict(zip(table.totals.values, terms, strict=True)), table.totals.size, "total_key")
 
 

@@ -20,7 +20,7 @@ REASONS = {
 
 def tallies(design: Design) -> dict[str, str]:
     """The totals of the first pass, besides its sums of products."""
-    counts = {"rows": "1", "usable": count("usable"), "missing": count("is_missing")}
+    counts = {"rows": count("TRUE"), "usable": count("usable"), "missing": count("is_missing")}
     if design.weights:
         counts["zero_weight"] = count("is_finite AND NOT is_missing AND weight = 0")
         counts["negative"] = count("weight < 0")
@@ -36,9 +36,7 @@ def by_reason(totals: Mapping[str, Floats]) -> dict[str, int]:
 
 def refuse_negative_weights(engine: Engine, rows: Rows, totals: Mapping[str, Floats]) -> None:
     if "negative" in totals and (number := int(totals["negative"].sum())):
-        worst = engine.ask(
-            Rows(rows.design, scoring=rows.scoring), top(["weight"], "weight < 0", "weight", 1)
-        ).item()
+        worst = engine.ask(Rows(rows.design, scoring=rows.scoring), top(["weight"], "weight < 0", "weight", 1)).item()
         raise InputError(
             f"Column {rows.design.weights!r} has a negative weight in {number:,} of its rows, such as {worst:g}. "
             "A weight is a precision, so correct those rows or leave them out with --where."
@@ -55,6 +53,4 @@ def refuse_unusable(engine: Engine, design: Design) -> None:
         raise InputError("The source has no rows, or none that pass --where.")
     reasons = ", ".join(f"{rows:,} {REASONS[name]}" for name, rows in by_reason(totals).items() if rows)
     empty = [name for name in inputs if not totals[f"filled {name}"][0]]
-    raise InputError(
-        f"No row can be used: {reasons}." + (f" There is no value in {listing(empty)}." if empty else "")
-    )
+    raise InputError(f"No row can be used: {reasons}." + (f" There is no value in {listing(empty)}." if empty else ""))

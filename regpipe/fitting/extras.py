@@ -18,9 +18,7 @@ from regpipe.queries.steps import Step, adding, steps
 Columns = dict[str, str]  # By the name that users see: the name in SQL.
 
 
-def extra_statistics(
-    names: Sequence[str], model: Model, layout: Layout, dialect: Dialect
-) -> tuple[Additions, Columns]:
+def extra_statistics(names: Sequence[str], model: Model, layout: Layout, dialect: Dialect) -> tuple[Additions, Columns]:
     additions, columns = NOTHING, Columns()
     for name in names:
         more, added = _BUILDERS.get(name, _plain)(name, model, layout, dialect)
@@ -44,9 +42,7 @@ def _mahalanobis(name: str, model: Model, *_: object) -> tuple[Additions, Column
 def _outlier_p_value(name: str, model: Model, _: Layout, dialect: Dialect) -> tuple[Additions, Columns]:
     limit, series = t_tail_series(np.nan_to_num(model.df - 1))
     scalars = {f"tail{order}": column for order, column in enumerate(series.T)}
-    terms = [
-        f"{column} * COS({order} * tail_angle)" if order else column for order, column in enumerate(scalars)
-    ]
+    terms = [f"{column} * COS({order} * tail_angle)" if order else column for order, column in enumerate(scalars)]
     own = _steps(name, log1p_of_ratio=dialect.apply("log1p", "tail_ratio"), series=joined("+", terms, "0"))
     return Additions((), {"tail_limit": limit, **scalars}, own), {name: name}
 
@@ -54,14 +50,10 @@ def _outlier_p_value(name: str, model: Model, _: Layout, dialect: Dialect) -> tu
 def _dfbetas(name: str, model: Model, layout: Layout, _: Dialect) -> tuple[Additions, Columns]:
     inverse_root = model.unshift(model.whitener)
     lengths = np.sqrt(row_squares(inverse_root))
-    part = numbered(
-        layout, "pull", model.whitener @ inverse_root.mT / np.where(lengths > 0, lengths, 1)[:, None, :]
-    )
+    part = numbered(layout, "pull", model.whitener @ inverse_root.mT / np.where(lengths > 0, lengths, 1)[:, None, :])
     # A coefficient that a group does not estimate has a form that is zero, and a result that is NULL.
     estimated = {
-        f"has{j}": np.where(column, 1, np.nan)
-        for j, column in enumerate(model.independent.T)
-        if not column.all()
+        f"has{j}": np.where(column, 1, np.nan) for j, column in enumerate(model.independent.T) if not column.all()
     }
     values = {
         f"dfbetas{j}": f"{pull} * deletion_scale" + (f" * has{j}" if f"has{j}" in estimated else "")
@@ -78,10 +70,7 @@ def without(model: Model, columns: Bools) -> Floats:
 
 def _partial_leverage(name: str, model: Model, layout: Layout, _: Dialect) -> tuple[Additions, Columns]:
     terms = {index: term for index, term in enumerate(model.design.terms) if term.variables}
-    parts = [
-        squared_norm(layout, f"apart{i}", model.whitener @ without(model, model.coding.term == i))
-        for i in terms
-    ]
+    parts = [squared_norm(layout, f"apart{i}", model.whitener @ without(model, model.coding.term == i)) for i in terms]
     values = {f"partial_leverage{i}": f"CASE WHEN in_fit THEN weight * apart{i} END" for i in terms}
     columns = {f"{name}_{term.label}": column for term, column in zip(terms.values(), values, strict=True)}
     return Additions(parts, {}, [adding("partial_leverages", values)] if values else []), columns

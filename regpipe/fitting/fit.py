@@ -29,6 +29,7 @@ from regpipe.linear.solve import DOUBLE_PRECISION, Solution
 from regpipe.linear.thresholds import RULES
 from regpipe.names import listing
 from regpipe.options import FitOptions
+from regpipe.parallel import import_meanwhile
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Fit:
 
 def fit(engine: Engine, design: Design, keep: Sequence[Column], options: FitOptions, folder: Path) -> Fit:
     stage = engine.journal.stage
+    import_meanwhile("scipy.special")
     with stage("pilot"):
         coding, n_rows = survey(engine, design)
         layout = plan(engine, coding, n_rows)
@@ -111,9 +113,7 @@ def _model(coding: Coding, solution: Solution, options: FitOptions) -> Model:
     # A new row obeys a dependency if it does so to within a generous multiple of the fitted rows' rounding.
     slack = np.where(coding.precision[:-1] > DOUBLE_PRECISION, 10, 1000)
     allowed = slack * ratio(solution.rounding[:, :-1], np.sqrt(solution.total_weight)[:, None])
-    scale = np.where(solution.independent, 1, 1 / np.fmax(allowed, 1e-30)) * (
-        coding.present & fitted[:, None]
-    )
+    scale = np.where(solution.independent, 1, 1 / np.fmax(allowed, 1e-30)) * (coding.present & fitted[:, None])
     return Model(
         coding=coding,
         level=options.level,

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from regpipe.design.coding import Coding
-from regpipe.design.layout import Layout, locate, slots_of
+from regpipe.design.layout import Layout, slots_of
+from regpipe.design.lookup import locate
 from regpipe.engines.base import Engine
 from regpipe.errors import InputError
 from regpipe.limits import MAX_MODEL_SIZE, MAX_SEGMENTS
@@ -39,13 +40,9 @@ def plan_for_any_rows(coding: Coding) -> Layout:
     """The layout with the fewest numbers to write down, among those that cover every combination of levels."""
     order = _largest_first(coding)
     choices = [order[:count] for count in range(len(order) + 1)]
-    sizes = [
-        _combinations(coding, choice) * len(slots_of(coding, choice).features) ** 2 for choice in choices
-    ]
+    sizes = [_combinations(coding, choice) * len(slots_of(coding, choice).features) ** 2 for choice in choices]
     if coding.n_groups * min(sizes) > MAX_MODEL_SIZE // 10:
-        raise InputError(
-            f"This model takes more than {MAX_MODEL_SIZE // 10:,} numbers to write as SQL. Use score."
-        )
+        raise InputError(f"This model takes more than {MAX_MODEL_SIZE // 10:,} numbers to write as SQL. Use score.")
     return _all_combinations(coding, choices[sizes.index(min(sizes))])
 
 
@@ -64,15 +61,13 @@ def _numbers(layout: Layout) -> int:
 def _cost(layout: Layout, n_rows: int) -> float:
     """Roughly, nanoseconds for the two passes."""
     features, columns, cells = len(layout.features), layout.coding.size, layout.n_cells
-    is_gathered = cells > 1 and features**2 * min(n_rows, 100_000) < 20_000 * cells
-    per_row = 10 * features + features**2 * (2 if is_gathered else 0.15)
+    is_gathered = cells > 1 and (features < 11 or features**2 * min(n_rows, 60_000) < 10_000 * cells)
+    per_row = 10 * features + features**2 * (1.5 if is_gathered else 0.2)
     per_cell = 5000 + 40 * features**2 + columns * features * (5 + features / 3)
     return n_rows * per_row + cells * per_cell
 
 
-def _candidates(
-    engine: Engine, coding: Coding, order: tuple[int, ...], segment: str | None
-) -> Iterator[Layout]:
+def _candidates(engine: Engine, coding: Coding, order: tuple[int, ...], segment: str | None) -> Iterator[Layout]:
     for count in range(len(order) + 1):
         factors = order[:count]
         if count < 2 and not segment:
@@ -93,23 +88,17 @@ def _all_combinations(coding: Coding, factors: tuple[int, ...]) -> Layout:
     return Layout(coding, factors, slots_of(coding, factors), np.arange(coding.n_groups), group, level)
 
 
-def _occurring(
-    engine: Engine, coding: Coding, factors: tuple[int, ...], segment: str | None
-) -> Layout | None:
+def _occurring(engine: Engine, coding: Coding, factors: tuple[int, ...], segment: str | None) -> Layout | None:
     design, most = coding.design, _MOST_CELLS if factors else MAX_SEGMENTS
     more = [segment] if segment else []
-    keys = [
-        design.key(name) for name in (*design.by, *more, *(design.factors[index].name for index in factors))
-    ]
+    keys = [design.key(name) for name in (*design.by, *more, *(design.factors[index].name for index in factors))]
     found = engine.ask(Rows(design, keys_only=True, more_keys=more), tally(keys, most))
     if found.height > most:
         return None
     whole = _all_combinations(coding, ())
     cells = pl.DataFrame(
         {
-            "group": pl.zeros(found.height, pl.Int64, eager=True)
-            if not design.by
-            else locate(found, whole.group_keys),  # type: ignore[arg-type]
+            "group": pl.zeros(found.height, pl.Int64, eager=True) if not design.by else locate(found, whole.group_keys),  # type: ignore[arg-type]
             **{"segment": found[design.key(name)] for name in more},
             **{
                 f"level{index}": locate(
@@ -119,21 +108,11 @@ def _occurring(
             },
         }
     )
-    cells = cells.drop_nulls([name for name in cells.columns if name != "segment"]).sort(
-        cells.columns, nulls_last=True
-    )
+    cells = cells.drop_nulls([name for name in cells.columns if name != "segment"]).sort(cells.columns, nulls_last=True)
     for index in factors:
-        cells = cells.filter(
-            coding.levels[index].seen[cells["group"].to_numpy(), cells[f"level{index}"].to_numpy()]
-        )
+        cells = cells.filter(coding.levels[index].seen[cells["group"].to_numpy(), cells[f"level{index}"].to_numpy()])
     if cells.is_empty():
         return None
-    level = (
-        np.array([cells[f"level{index}"].to_numpy() for index in factors], np.intp)
-        .reshape(-1, cells.height)
-        .T
-    )
+    level = np.array([cells[f"level{index}"].to_numpy() for index in factors], np.intp).reshape(-1, cells.height).T
     split = (segment, cells["segment"]) if segment else None
-    return Layout(
-        coding, factors, slots_of(coding, factors), whole.members, cells["group"].to_numpy(), level, split
-    )
+    return Layout(coding, factors, slots_of(coding, factors), whole.members, cells["group"].to_numpy(), level, split)

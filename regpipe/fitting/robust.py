@@ -26,9 +26,7 @@ def with_robust_covariance(engine: Engine, layout: Layout, model: Model, kind: s
     design = model.design
     kind = "hc1" if design.cluster else kind
     whitening = whiten(layout, model.whitener, norm="distance")
-    projection = project(
-        layout, model.shift, [whitening.part, linear(layout, "centred_fit", model.estimate)], {}
-    )
+    projection = project(layout, model.shift, [whitening.part, linear(layout, "centred_fit", model.estimate)], {})
     rows = Rows(design, layout, projection, steps("residuals", power=_POWERS[kind]))
     if design.cluster:
         meat, clusters = _clustered(engine, rows, whitening, design.cluster)
@@ -53,14 +51,12 @@ def with_robust_covariance(engine: Engine, layout: Layout, model: Model, kind: s
 def _name_rows(engine: Engine, rows: Rows, condition: str, kind: str, total: int) -> None:
     design = rows.design
     shown = {
-        design.key(name) if name in design.keys else design.number(name): name
-        for name in design.by + design.predictors
+        design.key(name) if name in design.keys else design.number(name): name for name in design.by + design.predictors
     }
     shown = {"row_number": "row"} if engine.numbers_rows else dict(list(shown.items())[:6])
     found = engine.ask(rows, top(list(shown), condition, ", ".join(shown), _ROWS_NAMED))
     named = [
-        ", ".join(f"{name} {value!r}" for name, value in zip(shown.values(), row, strict=True))
-        for row in found.rows()
+        ", ".join(f"{name} {value!r}" for name, value in zip(shown.values(), row, strict=True)) for row in found.rows()
     ]
     more = f"; and {total - len(named):,} more" if total > len(named) else ""
     engine.journal.warn(
@@ -89,9 +85,7 @@ def _clustered(engine: Engine, rows: Rows, whitening: Whitening, cluster: str) -
     for batches in engine.queries(rows, columns, [query("sums", "cluster_scores", cluster=key, sums=sums)]):
         for batch, number in _whole_clusters(batches, max(64, 4_000_000 // (size * len(whitening.names)))):
             starts = np.flatnonzero(np.diff(number, prepend=-1))
-            scores = np.add.reduceat(
-                whitening.expand(batch["cell_id"].to_numpy(), batch[:, 3:].to_numpy()), starts
-            )
+            scores = np.add.reduceat(whitening.expand(batch["cell_id"].to_numpy(), batch[:, 3:].to_numpy()), starts)
             group = batch["group_id"].to_numpy()[starts].astype(np.intp)
             add_by(clusters, group, np.ones(len(group)))
             if group[0] == group[-1]:
@@ -107,9 +101,7 @@ def _whole_clusters(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[tupl
     held = None
     for batch in (part for whole in batches for part in whole.iter_slices(rows)):
         batch = batch if held is None else pl.concat([held, batch])
-        number = (
-            batch.select(pl.struct("group_id", "cluster_key").rle_id()).to_series().to_numpy().astype(float)
-        )
+        number = batch.select(pl.struct("group_id", "cluster_key").rle_id()).to_series().to_numpy().astype(float)
         last = int(np.searchsorted(number, number[-1]))
         held = batch[last:]
         if last:

@@ -60,9 +60,7 @@ def score(engine: Engine, model: Model, keep: Sequence[str] | None, folder: Path
     with engine.journal.stage("rows"):
         rows = score_rows(model, plan(engine, model.coding, int(model.n_obs.sum())))
         rank_by = "ABS(std_residual)" if model.design.response else "leverage"
-        table = row_table(
-            engine, folder / "predictions.parquet", rows, columns, own, Totals(sums, 1, "0"), rank_by
-        )
+        table = row_table(engine, folder / "predictions.parquet", rows, columns, own, Totals(sums, 1, "0"), rank_by)
         written = engine.write(table)
     refuse_negative_weights(engine, rows, written.totals)
     return written
@@ -83,9 +81,7 @@ def as_sql(model: Model, table: str, dialect: Dialect, keep: Sequence[str] | Non
         entries[len(passed) : len(passed) + len(columns)] = [dialect.fields("input_row")]
         passed, columns = [*passed, f"{dialect.whole_row} AS input_row"], []
     if dialect is SPARK and (unsafe := [column.name for column in schema if "${" in column.name]):
-        raise InputError(
-            f"Spark would take part of the name {listing(unsafe)} for a variable. Rename the column."
-        )
+        raise InputError(f"Spark would take part of the name {listing(unsafe)} for a variable. Rename the column.")
     rows = replace(score_rows(model, plan_for_any_rows(model.coding)), keep=columns)
     links = [
         *design_steps(rows, dialect, passed),

@@ -13,7 +13,6 @@ from regpipe.fitting.exclusions import refuse_negative_weights, refuse_unusable,
 from regpipe.linear.arrays import Floats
 from regpipe.linear.solve import Solution, recentre, refine, solve
 from regpipe.queries.asks import ONE, Moments
-from regpipe.queries.dialects import number
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import steps
 
@@ -28,19 +27,16 @@ def first_solution(engine: Engine, layout: Layout, shift: Floats) -> tuple[Solut
     """The solution from the sums of the shifted columns, and each group's row counts."""
     coding = layout.coding
     rows = Rows(coding.design, layout)
-    offsets = [*layout.feature_shift(shift[None])[0, 1:], shift[-1]]
-    names = [*rows.feature_names, "response"]
-    columns = [f"{name} - {number(by)}" if by else name for name, by in zip(names, offsets, strict=True)]
-    sums = engine.ask(
-        rows, Moments([ONE, *columns], "usable", root_weight(coding.design), tallies(coding.design))
+    columns, offsets = (
+        [ONE, *rows.feature_names, "response"],
+        np.append(layout.feature_shift(shift[None]), shift[-1]),
     )
+    sums = engine.ask(rows, Moments(columns, "usable", root_weight(coding.design), tallies(coding.design), offsets))
     refuse_negative_weights(engine, rows, sums.tallies)
     if not sums.tallies["usable"].any():
         refuse_unusable(engine, coding.design)
     if not np.isfinite(sums.products.sum()):
-        raise InputError(
-            "The weighted squares of the values are too large for a double. Rescale the weights."
-        )
+        raise InputError("The weighted squares of the values are too large for a double. Rescale the weights.")
     solution = solve(
         layout.assemble(sums.products),
         sums.tallies["usable"].astype(np.intp),
@@ -59,13 +55,9 @@ def settle(engine: Engine, layout: Layout, solution: Solution) -> int:
         groups = np.flatnonzero(~solution.settled)
         part, cells = recentre(solution.take(groups), coding.shiftable), layout.only(groups)
         whitening = whitening_for(cells, part)
-        projection = project(
-            cells, part.shift, [whitening.part, linear(cells, "centred_fit", part.estimate)], {}
-        )
+        projection = project(cells, part.shift, [whitening.part, linear(cells, "centred_fit", part.estimate)], {})
         rows = Rows(coding.design, cells, projection, steps("residuals", "residuals"))
-        sums = engine.ask(
-            rows, Moments([*whitening.names, "residual"], "counted", root_weight(coding.design))
-        )
+        sums = engine.ask(rows, Moments([*whitening.names, "residual"], "counted", root_weight(coding.design)))
         solution.put(groups, refine(part, whitening.gram(sums.products), coding.precision))
         passes += 1
     return passes

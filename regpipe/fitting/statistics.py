@@ -31,9 +31,7 @@ class Additions:
     steps: Sequence[Step] = ()
 
     def __add__(self, other: "Additions") -> "Additions":
-        return Additions(
-            [*self.parts, *other.parts], {**self.scalars, **other.scalars}, [*self.steps, *other.steps]
-        )
+        return Additions([*self.parts, *other.parts], {**self.scalars, **other.scalars}, [*self.steps, *other.steps])
 
 
 NOTHING = Additions()
@@ -65,9 +63,7 @@ def _rows(model: Model, layout: Layout, was_fitted: str, more: Additions) -> Row
     tests = dict(PLAIN_PREDICTIONS)
     if model.robust_root is not None:
         parts.append(squared_norm(layout, "fit_variance", model.covariance_root))
-        tests["standard_error"] = (
-            "CASE WHEN known_fit IS NOT NULL AND t_mean IS NOT NULL THEN SQRT(fit_variance) END"
-        )
+        tests["standard_error"] = "CASE WHEN known_fit IS NOT NULL AND t_mean IS NOT NULL THEN SQRT(fit_variance) END"
     if len(layout.cell_factors) < len(model.design.factors):
         parts.append(_unknown_levels(layout))
         tests["levels_are_known"] = "COALESCE(unknown_levels < 0.5, FALSE)"
@@ -76,9 +72,7 @@ def _rows(model: Model, layout: Layout, was_fitted: str, more: Additions) -> Row
         parts.append(squared_norm(layout, "departure", dependencies))
         scalars["total_weight"] = model.total_weight
         # Rounding grows with the values, so a row far from the centre is allowed more of it.
-        tests["obeys_dependencies"] = (
-            f"({was_fitted} OR COALESCE(departure <= 1 + total_weight * distance, FALSE))"
-        )
+        tests["obeys_dependencies"] = f"({was_fitted} OR COALESCE(departure <= 1 + total_weight * distance, FALSE))"
     whole = Additions(parts, {**scalars, **model.thresholds}, steps("predictions", "", **tests)) + more
     return Rows(model.design, layout, project(layout, model.shift, whole.parts, whole.scalars), whole.steps)
 

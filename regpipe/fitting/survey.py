@@ -7,7 +7,7 @@ import polars as pl
 
 from regpipe.design.coding import Coding, Levels, code
 from regpipe.design.design import Design
-from regpipe.design.layout import locate
+from regpipe.design.lookup import locate
 from regpipe.engines.base import Engine
 from regpipe.errors import InputError
 from regpipe.fitting.exclusions import refuse_unusable
@@ -44,9 +44,7 @@ def survey(engine: Engine, design: Design) -> tuple[Coding, int]:
     for name, values in zip(design.by, groups, strict=True):
         if values.dtype == pl.String:
             warn_of_variants(engine, name, values.unique())
-    levels = [
-        _levels(engine, design, *each, groups) for each in zip(design.factors, pairs or totals, strict=True)
-    ]
+    levels = [_levels(engine, design, *each, groups) for each in zip(design.factors, pairs or totals, strict=True)]
     return code(design, groups, levels, engine.resources), int(answers[0]["n"].sum()) if answers else 0
 
 
@@ -69,9 +67,7 @@ def _refuse_too_many(
             )
 
 
-def _levels(
-    engine: Engine, design: Design, factor: Factor, counts: pl.DataFrame, groups: pl.DataFrame
-) -> Levels:
+def _levels(engine: Engine, design: Design, factor: Factor, counts: pl.DataFrame, groups: pl.DataFrame) -> Levels:
     key = design.key(factor.name)
     values = counts[key].unique().sort()
     if factor.reference is not None:
@@ -86,9 +82,7 @@ def _levels(
         n_groups * len(values), f"{factor.name!r} has {len(values):,} levels in {n_groups:,} groups"
     )
     seen = np.zeros((n_groups, len(values)), bool)
-    seen[
-        locate(counts, groups).to_numpy() if design.by else 0, locate(counts, values.to_frame()).to_numpy()
-    ] = True
+    seen[locate(counts, groups).to_numpy() if design.by else 0, locate(counts, values.to_frame()).to_numpy()] = True
     return Levels(values, seen)
 
 
@@ -122,6 +116,4 @@ def _refuse_tiny(engine: Engine, design: Design, labels: dict[str, str], largest
         ordinary = {name: count(f"ABS({name}) >= {number(smallest)}") for name in suspects}
         for name, rows in engine.ask(Rows(design), Totals(ordinary, 1, "0", "usable")).items():
             if not rows[0]:
-                raise InputError(
-                    f"{labels[name]} is below {smallest:g} in every row, too small to square. Rescale it."
-                )
+                raise InputError(f"{labels[name]} is below {smallest:g} in every row, too small to square. Rescale it.")

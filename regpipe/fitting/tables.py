@@ -139,8 +139,6 @@ def _wald(model: Model, effects: Floats, first: int) -> Floats:
         return ratio(row_squares(effects), model.sigma**2)
     root = model.robust_root[:, first:]
     covariance = root @ root.mT
-    factor = cholesky(
-        covariance, 1e-12 * diagonal(covariance).max(axis=1, keepdims=True, initial=0) + 0 * effects
-    )
+    factor = cholesky(covariance, 1e-12 * diagonal(covariance).max(axis=1, keepdims=True, initial=0) + 0 * effects)
     is_invertible = (factor.independent == model.independent[:, first:]).all(axis=1)
     return np.where(is_invertible, row_squares(times(factor.whitener.mT, effects)), np.nan)

@@ -16,8 +16,12 @@ from regpipe.queries.rows import Rows
 from regpipe.queries.steps import ROWS
 
 _NUMBER = r"^\s*[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?\s*$"
-_AMOUNT = r"^[-+−(\s]*([$€£¥₹]|[A-Z]{3} )?[-−\s]*(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*([%$€£¥₹]|EUR|USD|GBP)?[-)\s]*$"
-_DATE = r"^\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/ ]\pL{3,9}\.?[-/ ]\d{2,4}|\pL{3,9}\.? \d{1,2}, \d{4})([ T]\d.*)?$"
+_AMOUNT = (
+    r"^[-+−(\s]*([$€£¥₹]|[A-Z]{3} )?[-−\s]*(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*([%$€£¥₹]|EUR|USD|GBP)?[-)\s]*$"
+)
+_DATE = (
+    r"^\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/ ]\pL{3,9}\.?[-/ ]\d{2,4}|\pL{3,9}\.? \d{1,2}, \d{4})([ T]\d.*)?$"
+)
 _NEARLY_ALL = 0.75
 _SAMPLE = 200
 
@@ -29,13 +33,7 @@ def refuse_doubtful(engine: Engine, design: Design, more_keys: Collection[str] =
             raise InputError(doubt.message)
     for name in design.numbers:
         if design.columns[name].kind == "text":
-            role = (
-                "the response"
-                if name in design.responses
-                else "weights"
-                if name == design.weights
-                else "arithmetic"
-            )
+            role = "the response" if name in design.responses else "weights" if name == design.weights else "arithmetic"
             raise not_numbers(engine, design, name, f"is text, and {role} must be numbers")
 
 
@@ -43,9 +41,7 @@ def not_numbers(engine: Engine, design: Design, name: str, problem: str, otherwi
     key = design.key(name)
     rows = Rows(design, keys_only=True, more_keys=[name])
     sql = f"SELECT DISTINCT {key} FROM {ROWS} WHERE NOT ({engine.dialect.matches(key, _NUMBER)}) LIMIT {_SAMPLE}"
-    found = engine.ask(rows, Select(sql, f"SELECT DISTINCT * FROM {ROWS} LIMIT {_SAMPLE}", _SAMPLE))[
-        key
-    ].sort()
+    found = engine.ask(rows, Select(sql, f"SELECT DISTINCT * FROM {ROWS} LIMIT {_SAMPLE}", _SAMPLE))[key].sort()
     odd = found.filter(~_is_marker(found)) if not _is_marker(found).all() else found
     start = f"Column {design.columns[name].name!r} {problem}."
     if odd.is_empty():
@@ -108,12 +104,8 @@ def check_order(engine: Engine, design: Design, name: str) -> None:
     """Dates or numbers that were read as text would sort in the wrong order."""
     if design.columns[name].kind == "text":
         sql = f"SELECT {design.key(name)} FROM {ROWS}"
-        values = engine.ask(
-            Rows(design, keys_only=True, more_keys=[name], head=_SAMPLE), Select(sql, sql)
-        ).to_series()
+        values = engine.ask(Rows(design, keys_only=True, more_keys=[name], head=_SAMPLE), Select(sql, sql)).to_series()
         values = values.drop_nulls().filter(~_is_marker(values.drop_nulls()))
-        is_padded = values.str.len_chars().n_unique() == 1 and all(
-            re.match(r"\d{4}|\d+$", value) for value in values
-        )
+        is_padded = values.str.len_chars().n_unique() == 1 and all(re.match(r"\d{4}|\d+$", value) for value in values)
         if len(values) and not is_padded and values.str.contains(f"{_DATE}|{_AMOUNT}").all():
             raise not_numbers(engine, design, name, "is text, which would put the rows in the wrong order")

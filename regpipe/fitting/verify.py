@@ -25,20 +25,18 @@ class Verification:
     def leverage_tolerance(self) -> Floats:
         """Evaluating a row of an ill-conditioned design loses digits, however exact the solution."""
         noise = self.solution.rounding[:, :-1] * DOUBLE_PRECISION / self.model.coding.precision[:-1]
-        return np.asarray(
-            _TOLERANCE * np.maximum(self.model.rank, 1) + (noise * self.model.independent).sum(axis=1)
-        )
+        return np.asarray(_TOLERANCE * np.maximum(self.model.rank, 1) + (noise * self.model.independent).sum(axis=1))
 
     def totals(self) -> Totals:
         """What the row pass sums, for these checks and for the table of models."""
         most = number(1 + self.leverage_tolerance.max())
         values = {
-            "rows": "1",
+            "rows": count("TRUE"),
             "in_fit": count("in_fit"),
             "hat": "hat",
             "out_of_range": count(f"NOT (hat >= 0 AND hat <= {most})"),
             "squares": "CASE WHEN in_fit THEN weight * residual * residual END",
-            "press": "std_residual * std_residual / NULLIF(1 - leverage, 0)",
+            "press": "squared_residual / slack",
             "alone": count("leverage = 1"),
             "n_outliers": count("is_outlier"),
             "n_high_leverage": count("is_high_leverage"),
@@ -52,9 +50,7 @@ class Verification:
         model, fitted = self.model, self.model.is_fitted
         expected = self.solution.residual_sum_of_squares * fitted
         noise = self.solution.rounding[:, -1]
-        miscounted = np.abs(totals["rows"] - self.first_pass["rows"]) + np.abs(
-            totals["in_fit"] - model.n_obs * fitted
-        )
+        miscounted = np.abs(totals["rows"] - self.first_pass["rows"]) + np.abs(totals["in_fit"] - model.n_obs * fitted)
         checks = {
             "same_rows": ("the two passes saw different numbers of rows", miscounted, 0.0),
             "leverage_sum": (
@@ -75,7 +71,4 @@ class Verification:
                 "changed during the run, or its query or --where gives other rows each time (random(), now(), or "
                 "LIMIT without ORDER BY). If neither is so, this is a fault in regpipe."
             )
-        return {
-            name: {"passed": True, "largest_error": float(error.max())}
-            for name, (_, error, _) in checks.items()
-        }
+        return {name: {"passed": True, "largest_error": float(error.max())} for name, (_, error, _) in checks.items()}

@@ -124,9 +124,7 @@ class _Parser:
 
     def power(self) -> Node:
         base = self.atom()
-        return (
-            Chain((base, self.signed()), ("^",), position=base.position) if self.accept("^", "**") else base
-        )
+        return Chain((base, self.signed()), ("^",), position=base.position) if self.accept("^", "**") else base
 
     def atom(self) -> Node:
         token = self.next
@@ -143,9 +141,7 @@ class _Parser:
             return Name(token.unquoted, position=token.position)
         if self.accept("("):
             return self.closed(self.call(token))
-        return (
-            Dot(position=token.position) if token.text == "." else Name(token.text, position=token.position)
-        )
+        return Dot(position=token.position) if token.text == "." else Name(token.text, position=token.position)
 
     def closed(self, node: Node) -> Node:
         self.expect(")", "a closing parenthesis")
@@ -156,9 +152,7 @@ class _Parser:
             return Call(function.text, self.sum(), position=function.position)
         if function.text not in FACTOR_FUNCTIONS:
             hint = suggestion(function.text, FUNCTIONS + FACTOR_FUNCTIONS)
-            raise FormulaError(
-                f"There is no function {function.text!r}. {hint}", self.text, function.position
-            )
+            raise FormulaError(f"There is no function {function.text!r}. {hint}", self.text, function.position)
         column = self.sum()
         if not isinstance(column, Name):
             raise FormulaError(f"{function.text}() takes a column's name.", self.text, column.position)

@@ -31,9 +31,7 @@ class Cholesky:
 def cholesky(gram: Floats, floor: Floats | None = None) -> Cholesky:
     """Factor each matrix of a stack, passing over columns whose squared pivot is at most `floor`."""
     floor = RESOLUTION * diagonal(gram) if floor is None else floor
-    result = Cholesky(
-        np.zeros(gram.shape), np.zeros(gram.shape), np.zeros(floor.shape, bool), np.zeros(floor.shape)
-    )
+    result = Cholesky(np.zeros(gram.shape), np.zeros(gram.shape), np.zeros(floor.shape, bool), np.zeros(floor.shape))
     if gram.shape[-1]:
         _factor(gram, floor, result, 0)
     return result

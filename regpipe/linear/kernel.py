@@ -5,15 +5,17 @@ Spark ships this module to its executors by value, so it imports nothing but num
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-_BLOCK_ROWS = 4096  # A block of a narrow model stays in the processor's cache.
+_BLOCK_ROWS = 8192  # Few enough to stay in the processor's cache, and enough to pay for the calls.
 _PANEL_ROWS = 32
-_WORTH_A_CALL = 20_000  # Multiplications that pay for one more call to BLAS.
+_WORTH_A_SORT = 120  # Multiplications for each row.
+_WORTH_A_CALL = 10_000  # Multiplications that pay for one more call to BLAS.
 
 
 @dataclass(frozen=True)
@@ -44,68 +46,92 @@ class Forms:
                     target[rows] = np.einsum("ij,ij->j", part, part) if output.squared else part[0]
         return result
 
-    def _values(
-        self, features: Sequence[Array], cell: Array | None, size: int
-    ) -> Iterator[tuple[Any, Array]]:
+    def _values(self, features: Sequence[Array], cell: Array | None, size: int) -> Iterator[tuple[Any, Array]]:
         if cell is None:
-            yield from self._one_cell(features, size)
-            return
-        table = _stack([1.0, *features], slice(0, size), np.empty((len(features) + 1, size)))
-        if self.matrices[0].size * size > _WORTH_A_CALL * len(self.matrices):
-            order, runs = _runs(cell)
-            table, values = table.take(order, axis=1), np.empty((self.matrices.shape[1], size))
-            for index, run in runs:
-                np.matmul(
-                    self.matrices[index], table[:, run] - self.shift[index, :, None], out=values[:, run]
-                )
-            yield order, values
-            return
-        for rows in _slices(size, max(16, 200_000 // self.matrices[0].size)):
-            centred = table[:, rows].T - self.shift.take(cell[rows], axis=0)
-            yield rows, np.matvec(self.matrices.take(cell[rows], axis=0), centred).T
+            return self._one_cell(features, size)
+        work = self.matrices[0].size
+        is_worth_sorting = work > _WORTH_A_SORT and work * size > _WORTH_A_CALL * len(self.matrices)
+        return (self._sorted if is_worth_sorting else self._gathered)(features, cell, size)
+
+    def _sorted(self, features: Sequence[Array], cell: Array, size: int) -> Iterator[tuple[Any, Array]]:
+        order, runs = _runs(cell)
+        table = _stack([1.0, *features], None, slice(0, size), np.empty((len(features) + 1, size))).take(order, axis=1)
+        values = np.empty((self.matrices.shape[1], size))
+        for index, run in runs:
+            np.matmul(self.matrices[index], table[:, run] - self.shift[index, :, None], out=values[:, run])
+        yield order, values
+
+    @cached_property
+    def _by_entry(self) -> tuple[list[Array], Array | None]:
+        """Each form's entries up to its last that is ever not zero, with cells along the rows. Then the shifts."""
+        forms = [np.ascontiguousarray(form[:, : _width(form)].T) for form in self.matrices.swapaxes(0, 1)]
+        return forms, np.ascontiguousarray(self.shift.T) if (self.shift != self.shift[0]).any() else None
+
+    def _gathered(self, features: Sequence[Array], cell: Array, size: int) -> Iterator[tuple[Any, Array]]:
+        forms, shifts = self._by_entry
+        table, values = np.empty((len(features) + 1, _BLOCK_ROWS)), np.empty((len(forms), _BLOCK_ROWS))
+        for rows in _slices(size, _BLOCK_ROWS):
+            block, index = _stack([1.0, *features], self.shift[0] if shifts is None else None, rows, table), cell[rows]
+            if shifts is not None:
+                block -= shifts.take(index, axis=1, mode="clip")
+            for form, target in zip(forms, values[:, : len(index)], strict=True):
+                np.einsum("ij,ij->j", form.take(index, axis=1, mode="clip"), block[: len(form)], out=target)
+            yield rows, values[:, : len(index)]
 
     def _one_cell(self, features: Sequence[Array], size: int) -> Iterator[tuple[slice, Array]]:
         matrix, shift = self.matrices[0], self.shift[0]
         # The leverage's matrix is triangular, so each panel of forms needs only the features up to some one.
-        panels = [
-            (panel, 1 + int(np.flatnonzero(matrix[panel].any(axis=0)).max(initial=0)))
-            for panel in _slices(len(matrix), max(_PANEL_ROWS, len(matrix) // 6))
-        ]
+        panels = [(panel, _width(matrix[panel])) for panel in _slices(len(matrix), max(_PANEL_ROWS, len(matrix) // 6))]
         table = np.empty((len(shift), min(size, _BLOCK_ROWS)))
         values = np.empty((len(matrix), table.shape[1]))
         for rows in _slices(size, _BLOCK_ROWS):
-            block = _stack([1.0, *features], rows, table)
-            if shift.any():
-                block -= shift[:, None]
+            block = _stack([1.0, *features], shift, rows, table)
             for panel, width in panels:
                 np.matmul(matrix[panel, :width], block[:width], out=values[panel, : block.shape[1]])
             yield rows, values[:, : block.shape[1]]
 
 
-def cross_products(columns: Sequence[Array], cell: Array | None) -> tuple[Array, Array]:
-    """The cells that occur, and for each the sums of the products of all pairs of columns."""
-    size, width = len(columns[0]), len(columns)
-    if cell is None:
-        total, table = np.zeros((1, width, width)), np.empty((width, min(size, _BLOCK_ROWS)))
-        for rows in _slices(size, _BLOCK_ROWS):
-            block = _stack(columns, rows, table)
+def cross_products(
+    columns: Sequence[Array | float],
+    cell: Array | None,
+    size: int,
+    shift: Array | None = None,
+    root: Array | None = None,
+) -> tuple[Array, Array]:
+    """The cells that occur, and for each the sums of the products of all pairs of (column - shift)·root."""
+    width, step = len(columns), _BLOCK_ROWS if cell is None else max(1, size)
+    total, table = np.zeros((1, width, width)), np.empty((width, min(size, step)))
+    for rows in _slices(size, step):
+        block = _stack(columns, shift, rows, table)
+        if root is not None:
+            block *= root[rows]
+        if cell is None:
             total += block @ block.T
+    if cell is None:
         return np.zeros(1, np.intp), total
     order, runs = _runs(cell)
-    table, totals = np.stack([column.take(order) for column in columns]), np.empty((len(runs), width, width))
+    table, totals = table.take(order, axis=1), np.empty((len(runs), width, width))
     for total, (_, run) in zip(totals, runs, strict=True):
         np.matmul(table[:, run], table[:, run].T, out=total)
     return np.array([index for index, _ in runs], np.intp), totals
+
+
+def _width(matrix: Array) -> int:
+    """The number of columns, without those at the end that are all zero."""
+    return 1 + int(np.flatnonzero(matrix.any(axis=0)).max(initial=0))
 
 
 def _slices(size: int, step: int) -> Iterator[slice]:
     return (slice(start, min(size, start + step)) for start in range(0, size, step))
 
 
-def _stack(columns: Sequence[Array | float], rows: slice, buffer: Array) -> Array:
+def _stack(columns: Sequence[Array | float], shift: Array | None, rows: slice, buffer: Array) -> Array:
     block = buffer[:, : rows.stop - rows.start]
-    for target, column in zip(block, columns, strict=True):
-        target[:] = column if isinstance(column, float) else column[rows]
+    for target, column, by in zip(block, columns, [0] * len(block) if shift is None else shift, strict=True):
+        if isinstance(column, float):
+            target.fill(column)
+        else:
+            np.subtract(column[rows], by, out=target)
     return block
 
 

@@ -65,9 +65,7 @@ class Solution:
 
 
 def _join(parts: Sequence[Solution]) -> Solution:
-    return Solution(
-        *(np.concatenate([getattr(part, item.name) for part in parts]) for item in fields(Solution))
-    )
+    return Solution(*(np.concatenate([getattr(part, item.name) for part in parts]) for item in fields(Solution)))
 
 
 def solve(

@@ -45,9 +45,7 @@ def check_syntax(step: Step) -> None:
     for check in step.checks:
         if not _is_remote(step, check):
             with users_sql(f"Step {step.name!r}, check {check.name!r}"):
-                if [item.type for item in duckdb.extract_statements(check.sql)] != [
-                    duckdb.StatementType.SELECT
-                ]:
+                if [item.type for item in duckdb.extract_statements(check.sql)] != [duckdb.StatementType.SELECT]:
                     raise InputError(f"Step {step.name!r}, check {check.name!r}: give one SELECT statement.")
 
 

@@ -85,9 +85,7 @@ def _step(
 ) -> Step:
     known = [*_STEP_KEYS, *(item.name for kind in _COMMANDS.values() for item in fields(kind))]
     if unknown := [key for key in entry if key not in known]:
-        raise InputError(
-            " ".join(f"There is no key {key!r}. {suggestion(key, set(known))}" for key in unknown)
-        )
+        raise InputError(" ".join(f"There is no key {key!r}. {suggestion(key, set(known))}" for key in unknown))
     for key in ("name", "command", "out"):
         if not isinstance(entry.get(key), str):
             raise InputError(f"{key!r} is required, and must be text.")
@@ -95,9 +93,7 @@ def _step(
     if any(step.name == entry["name"] for step in earlier):
         raise InputError("Another step has this name.")
     is_spark = "spark_url" in entry or fill(str(entry.get("engine")), values) == "spark"
-    settings = {
-        key: _filled(key, value, values, is_spark) for key, value in entry.items() if key not in _STEP_KEYS
-    }
+    settings = {key: _filled(key, value, values, is_spark) for key, value in entry.items() if key not in _STEP_KEYS}
     settings |= {key: _beside(folder, key, settings[key], is_spark) for key in _PATH_KEYS if key in settings}
     options: FitOptions | ScoreOptions = validate(kind, settings | dict(overrides))  # type: ignore[assignment]
     if any(Path(str(step.options.out)).resolve() == Path(str(options.out)).resolve() for step in earlier):
@@ -107,16 +103,12 @@ def _step(
     checks = []
     for check in _tables(entry.get("checks"), "steps.checks"):
         in_spark = is_spark and options.out_table is not None and reads_rows(str(check.get("sql")))
-        checks.append(
-            validate(Check, {key: _filled(key, value, values, in_spark) for key, value in check.items()})
-        )
+        checks.append(validate(Check, {key: _filled(key, value, values, in_spark) for key, value in check.items()}))
     return Step(entry["name"], options, checks)
 
 
 def reads_rows(sql: str) -> bool:
-    return bool(
-        re.search(r"\b(diagnostics|predictions)\b", re.sub(r"'[^']*'|--[^\n]*", "", sql), re.IGNORECASE)
-    )
+    return bool(re.search(r"\b(diagnostics|predictions)\b", re.sub(r"'[^']*'|--[^\n]*", "", sql), re.IGNORECASE))
 
 
 def _filled(key: str, value: Any, values: Mapping[str, str], is_spark: bool) -> Any:

@@ -24,9 +24,7 @@ class Finished:
     verdicts: Sequence[Verdict]
 
 
-def run(
-    path: str | Path, variables: Mapping[str, str] | None = None, steps: Sequence[str] = ()
-) -> dict[str, Result]:
+def run(path: str | Path, variables: Mapping[str, str] | None = None, steps: Sequence[str] = ()) -> dict[str, Result]:
     """Run a pipeline file, or some of its steps. Raises CheckError after a step whose check fails."""
     chosen = read_pipeline(Path(path), variables or {}, [steps] if isinstance(steps, str) else steps)
     return {finished.step.name: finished.result for finished in run_steps(chosen)}
@@ -73,7 +71,5 @@ def plan_steps(steps: Sequence[Step]) -> Iterator[str]:
         except InputError as error:
             raise InputError(f"Step {step.name!r}: {error}") from None
         designs[Path(str(options.out)).resolve()] = design
-        checks = (
-            f"\n\n-- Check {check.name!r} ({check.severity})\n{check.sql.strip()}" for check in step.checks
-        )
+        checks = (f"\n\n-- Check {check.name!r} ({check.severity})\n{check.sql.strip()}" for check in step.checks)
         yield f"Step {step.name!r}\n{text}{''.join(checks)}\n"

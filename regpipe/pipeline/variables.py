@@ -17,9 +17,7 @@ def fill(text: str, values: Mapping[str, str], quote: str = "", backslashes: boo
         if match[1]:
             return match[0][1:]
         if match[2] not in values:
-            raise InputError(
-                f"${{{match[2]}}} is not set. Pass --set {match[2]}=VALUE, or set it in the environment."
-            )
+            raise InputError(f"${{{match[2]}}} is not set. Pass --set {match[2]}=VALUE, or set it in the environment.")
         if backslashes:
             return values[match[2]].replace("\\", "\\\\").replace(quote, "\\" + quote)
         return values[match[2]].replace(quote, quote * 2)

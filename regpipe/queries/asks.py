@@ -1,13 +1,16 @@
 """What a pass can ask of its rows. Each answer is small, and adds up over chunks."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import polars as pl
 
 from regpipe.linear.arrays import Floats
-from regpipe.queries.dialects import Dialect
+from regpipe.queries.dialects import Dialect, number
 from regpipe.queries.steps import ROWS, query, select_list
 
 T_co = TypeVar("T_co", covariant=True)
@@ -16,8 +19,13 @@ ONE = "1"
 WIDEST_FOR_SQL = 18  # The cost of SQL sums grows with the square of the columns. Past this many, BLAS sums.
 
 
-class Ask(Generic[T_co]):
+class Ask(ABC, Generic[T_co]):
     """A question whose answer has the type T_co."""
+
+    @property
+    @abstractmethod
+    def text(self) -> str:
+        """All of its SQL, from which an engine can tell the columns that it uses."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,10 @@ class Totals(Ask[dict[str, Floats]]):
     key: str = "group_id"
     where: str = "TRUE"
 
+    @property
+    def text(self) -> str:
+        return self.sql()
+
     def sums(self) -> str:
         return select_list({f"total{index}": f"SUM({sql})" for index, sql in enumerate(self.values.values())})
 
@@ -38,6 +50,12 @@ class Totals(Ask[dict[str, Floats]]):
 
 def count(condition: str) -> str:
     return f"CAST({condition} AS INTEGER)"
+
+
+def counted(sql: str) -> str | None:
+    """The condition, if `count` made the expression."""
+    match = re.fullmatch(r"CAST\((.*) AS INTEGER\)", sql)
+    return match[1] if match else None
 
 
 @dataclass(frozen=True)
@@ -54,29 +72,39 @@ class Moments(Ask[Sums]):
     where: str = "usable"
     root_weight: str | None = None
     tallies: Mapping[str, str] = field(default_factory=dict)
+    shift: Floats | None = None  # To take from each column.
+
+    @property
+    def text(self) -> str:
+        return " ".join(["group_id cell_id", self.where, self.root_weight or "", *self.columns, *self.tallies.values()])
 
     @property
     def is_narrow(self) -> bool:
         return len(self.columns) <= WIDEST_FOR_SQL
 
-    @property
+    @cached_property
     def pairs(self) -> list[tuple[int, int]]:
         """In the order of numpy's triu_indices."""
         return [(i, j) for i in range(len(self.columns)) for j in range(i, len(self.columns))]
 
     def factors(self, dialect: Dialect) -> dict[str, str]:
-        """The columns times the square root of the weight."""
-        scaled = (f"({sql}) * {self.root_weight}" if self.root_weight else sql for sql in self.columns)
-        return {
-            f"m{i}": dialect.constant(1) if sql == ONE else dialect.flush(sql) for i, sql in enumerate(scaled)
-        }
+        """The shifted columns times the square root of the weight."""
+        shift = [0] * len(self.columns) if self.shift is None else self.shift
+        shifted = (f"{sql} - {number(by)}" if by else sql for sql, by in zip(self.columns, shift, strict=True))
+        scaled = (f"({sql}) * {self.root_weight}" if self.root_weight else sql for sql in shifted)
+        return {f"m{i}": dialect.constant(1) if sql == ONE else dialect.flush(sql) for i, sql in enumerate(scaled)}
+
+    @property
+    def products(self) -> dict[str, str]:
+        """The sums of the products of `factors`."""
+        is_one = self.columns[0] == ONE and not self.root_weight
+        return {f"p{i}_{j}": f"SUM(m{j})" if is_one and not i else f"SUM(m{i} * m{j})" for i, j in self.pairs}
 
     def sums(self, dialect: Dialect) -> Iterator[str]:
-        """The select lists that sum the products of `factors`, each short enough for the engine."""
-        is_one = self.columns[0] == ONE and not self.root_weight
-        sums = [f"SUM({f'm{j}' if is_one and not i else f'm{i} * m{j}'}) AS p{i}_{j}" for i, j in self.pairs]
-        for start in range(0, len(sums), dialect.most_columns):
-            yield ", ".join(sums[start : start + dialect.most_columns])
+        """The same as select lists, each short enough for the engine."""
+        entries = [f"{sql} AS {name}" for name, sql in self.products.items()]
+        for start in range(0, len(entries), dialect.most_columns):
+            yield ", ".join(entries[start : start + dialect.most_columns])
 
 
 @dataclass(frozen=True)
@@ -87,13 +115,15 @@ class Select(Ask[pl.DataFrame]):
     merge: str
     enough: int | None = None  # The whole pass may stop once the answer has this many rows.
 
+    @property
+    def text(self) -> str:
+        return self.sql
+
 
 def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
     """The rows that rank first. `order` may use only the columns selected."""
     ending = f"ORDER BY {order} LIMIT {limit}"
-    return Select(
-        f"SELECT {', '.join(columns)} FROM {ROWS} WHERE {where} {ending}", f"SELECT * FROM {ROWS} {ending}"
-    )
+    return Select(f"SELECT {', '.join(columns)} FROM {ROWS} WHERE {where} {ending}", f"SELECT * FROM {ROWS} {ending}")
 
 
 def tally(keys: Sequence[str], most: int, where: str = "TRUE") -> Select:

@@ -160,10 +160,7 @@ class Postgres(Dialect):
     }
     operations: ClassVar[Mapping[str, str]] = {
         **Dialect.operations,
-        **{
-            sign: f"CASE WHEN ABS({{0}}) < 1e307 AND ABS({{1}}) < 1e307 THEN {{0}} {sign} {{1}} END"
-            for sign in "+-"
-        },
+        **{sign: f"CASE WHEN ABS({{0}}) < 1e307 AND ABS({{1}}) < 1e307 THEN {{0}} {sign} {{1}} END" for sign in "+-"},
         **{sign: _guarded(sign) for sign in "*/"},
         "^": "CASE WHEN {0} = 0 THEN CASE WHEN {1} >= 0 THEN POWER({0}, {1}) END"
         " WHEN NOT ABS({1}) < 1e300 OR ({0} < 0 AND {1} <> FLOOR({1})) THEN NULL"

@@ -33,22 +33,18 @@ def lookup_steps(rows: Rows, dialect: Dialect, inline: Inliner, with_forms: bool
     if layout is None:
         return []
     scalars = projection.scalars if projection else {}
-    varying = {
-        name: column for name, column in scalars.items() if layout.group_keys is not None and len(column) > 1
-    }
+    varying = {name: column for name, column in scalars.items() if layout.group_keys is not None and len(column) > 1}
     constants = {name: dialect.constant(column[0]) for name, column in scalars.items() if name not in varying}
     forms = projection.forms if projection and with_forms else None
     parameters = _Parameters(forms, dialect) if forms else None
     by_cell = {"cell_id": pl.Series(np.arange(layout.n_cells))} | (parameters.column if parameters else {})
     by_group = {"group_id": pl.Series(np.arange(layout.n_groups))}
-    by_group |= {
-        name: pl.Series(column, dtype=pl.Float64, nan_to_null=True) for name, column in varying.items()
-    }
+    by_group |= {name: pl.Series(column, dtype=pl.Float64, nan_to_null=True) for name, column in varying.items()}
     if layout.cell_keys is None:
         by_group |= by_cell
     result = []
     if layout.group_keys is None:
-        constants |= {name: "0" for name in by_group}
+        constants |= dict.fromkeys(by_group, "0")
     else:
         result.append(_join("grouped", layout.group_keys, by_group, dialect, inline))
     if constants:
@@ -58,9 +54,7 @@ def lookup_steps(rows: Rows, dialect: Dialect, inline: Inliner, with_forms: bool
     return result + (_form_steps(rows, forms, parameters, dialect) if forms and parameters else [])
 
 
-def _join(
-    name: str, keys: pl.DataFrame, added: dict[str, pl.Series], dialect: Dialect, inline: Inliner
-) -> Step:
+def _join(name: str, keys: pl.DataFrame, added: dict[str, pl.Series], dialect: Dialect, inline: Inliner) -> Step:
     """A join in which NULL equals NULL, written with = so that PostgreSQL can hash it."""
     table, tests = dict(added), []
     for column in keys:
@@ -89,9 +83,7 @@ class _Parameters:
         self.column = {"parameters": pl.Series(numbers[:, varies])} if varies.any() else {}
         self.shift, *self.matrix = [
             {
-                int(j): dialect.element("parameters", place[i, j])
-                if varies[i, j]
-                else number(numbers[0, i, j])
+                int(j): dialect.element("parameters", place[i, j]) if varies[i, j] else number(numbers[0, i, j])
                 for j in np.flatnonzero(varies[i] | (numbers[0, i] != 0))
             }
             for i in range(len(varies))
@@ -106,20 +98,13 @@ def _form_steps(rows: Rows, forms: Forms, parameters: _Parameters, dialect: Dial
         return f"CASE WHEN has_predictors THEN {dialect.flush(value)} END"
 
     def form(index: int) -> str:
-        terms = [
-            f"{entry} * d{feature}" if feature else entry
-            for feature, entry in parameters.matrix[index].items()
-        ]
+        terms = [f"{entry} * d{feature}" if feature else entry for feature, entry in parameters.matrix[index].items()]
         return f"CAST({dialect.flush(joined('+', terms, '0'))} AS {dialect.double})"
 
     linear, squares = {}, {}
     for output in forms.outputs:
         if output.squared:
-            parts = {
-                f"f{index}": form(index)
-                for index in range(output.start, output.stop)
-                if parameters.matrix[index]
-            }
+            parts = {f"f{index}": form(index) for index in range(output.start, output.stop) if parameters.matrix[index]}
             linear |= parts
             squares[output.name] = joined("+", [f"{name} * {name}" for name in parts], dialect.constant(0))
         else:

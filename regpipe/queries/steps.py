@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from string import Template
-
 
 PREVIOUS = "\0previous"  # Marks the step before. Not even a user's text can hold it, since SQL has no NUL.
 ROWS = "regression_rows"  # What the last step is called by the query that reads it.
@@ -17,6 +16,18 @@ _INDENT = "    "
 class Step:
     name: str
     sql: str
+
+    @property
+    def added(self) -> Mapping[str, str]:
+        """The expressions by name, for a step of the form SELECT *, ... FROM the previous one."""
+        return _entries(self.sql.removeprefix("SELECT *,").removesuffix(f"FROM {PREVIOUS}"))
+
+
+@lru_cache(256)
+def _entries(select: str) -> Mapping[str, str]:
+    """Each ends at an AS with a name. That of a CAST is followed by a parenthesis, and a string may hold anything."""
+    entries = re.finditer(r"\s*((?:'[^']*'|[^'])+?)\s+AS (\w+)\s*(?:,|$)", select)
+    return {entry[2]: entry[1] for entry in entries}
 
 
 @cache

@@ -13,7 +13,7 @@ from regpipe.audit.audit import Audit, group_name
 from regpipe.design.model import Model
 from regpipe.names import printable, shown
 from regpipe.report import plots
-from regpipe.report.plots import Plot, figure
+from regpipe.report.plots import figure
 from regpipe.version import VERSION
 
 _MOST_REVIEW, _MOST_TERMS, _MOST_OTHER, _MOST_INPUTS = 100, 60, 15, 8
@@ -35,9 +35,7 @@ def _table(frame: pl.DataFrame, most: int = _MOST_OTHER) -> Table:
         return "" if value is None else printable(shown(value))[:_LONGEST_CELL]
 
     rows = [list(map(cell, frame.columns, row)) for row in frame.head(most).iter_rows()]
-    return Table(
-        frame.columns, [dtype.is_numeric() for dtype in frame.dtypes], rows, frame.height - len(rows)
-    )
+    return Table(frame.columns, [dtype.is_numeric() for dtype in frame.dtypes], rows, frame.height - len(rows))
 
 
 def write_report(
@@ -63,9 +61,7 @@ def write_report(
             "details": [_detail(audit, model, keys, group) for group in audit.clouds],
             "segments": None
             if segments is None
-            else _table(
-                segments.sort(pl.col("finding").is_null(), -pl.col("cooks_distance"), nulls_last=True)
-            ),
+            else _table(segments.sort(pl.col("finding").is_null(), -pl.col("cooks_distance"), nulls_last=True)),
         }
     environment = Environment(
         loader=PackageLoader("regpipe.report", ""),
@@ -109,9 +105,7 @@ def _overview(audit: Audit, model: Model, keys: Sequence[str]) -> dict[str, Any]
     is_many = len(audit.ranking) > _MOST_OTHER
     return {
         "count": len(audit.ranking),
-        "worst": _table(
-            models[worst][[*keys, *columns]].insert_column(len(keys), counts.alias("n_findings"))
-        ),
+        "worst": _table(models[worst][[*keys, *columns]].insert_column(len(keys), counts.alias("n_findings"))),
         "plots": [
             figure(title, "", ("", "groups"), partial(plots.histogram, values=values))
             for title, values in spreads.items()

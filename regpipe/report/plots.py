@@ -51,16 +51,12 @@ def figure(title: str, caption: str, labels: tuple[str, str], draw: Callable[[Ax
     axes = canvas.figure.add_axes((0.16, 0.15, 0.81, 0.79), xlabel=labels[0], ylabel=labels[1])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_label_coords(
-        0.5, -0.12
-    )  # Placing labels by measuring the ticks takes a third of the time.
+    axes.xaxis.set_label_coords(0.5, -0.12)  # Placing labels by measuring the ticks takes a third of the time.
     axes.yaxis.set_label_coords(-0.15, 0.5)
     draw(axes)
     canvas.draw()
     file = io.BytesIO()
-    Image.fromarray(np.asarray(canvas.buffer_rgba())).quantize(64, Image.Quantize.FASTOCTREE).save(
-        file, "png"
-    )
+    Image.fromarray(np.asarray(canvas.buffer_rgba())).quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
     return Plot(title, caption, "data:image/png;base64," + base64.b64encode(file.getvalue()).decode())
 
 

@@ -20,9 +20,7 @@ from regpipe.errors import InputError, RegpipeError
 RUN_FILE = "run.json"
 HISTORY = "history"
 FORMAT_VERSION = 1
-_LOCK, _STAGING, _SCRATCH, _COMMITTED = (
-    f".regpipe-{name}" for name in ("lock", "staging", "scratch", "committed")
-)
+_LOCK, _STAGING, _SCRATCH, _COMMITTED = (f".regpipe-{name}" for name in ("lock", "staging", "scratch", "committed"))
 _REPLACED = "replaced.json"
 _LONGEST_SWITCH = 30  # Seconds.
 
@@ -51,9 +49,7 @@ class Staging:
         for name in inputs:
             path = Path(name).resolve()
             if path.is_relative_to(out) and path != out and path.relative_to(out).parts[0] in ours:
-                raise InputError(
-                    f"The source {name} is part of the result in {self.out}. Choose another --out."
-                )
+                raise InputError(f"The source {name} is part of the result in {self.out}. Choose another --out.")
 
     def flush(self) -> None:
         """Have the disk hold the small files, so that a full one fails the run before anything is committed."""
@@ -77,11 +73,7 @@ def staging(out: Path) -> Iterator[Staging]:
     except Timeout:
         raise InputError(f"Another run is writing to {out}. Wait for it, or choose another --out.") from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        reason = (
-            "it, or a folder above it, is a file"
-            if not isinstance(error, PermissionError)
-            else error.strerror
-        )
+        reason = "it, or a folder above it, is a file" if not isinstance(error, PermissionError) else error.strerror
         raise InputError(f"Results cannot be written to {out}: {reason}.") from None
     try:
         _switch(out)
@@ -118,9 +110,7 @@ def _switch(out: Path) -> None:
         return
     if (committed / _REPLACED).exists():
         # All of the old result goes first, so that not even a plain reader of the files can get a mixture.
-        for name in sorted(
-            json.loads((committed / _REPLACED).read_text("utf-8")), key=lambda n: n != RUN_FILE
-        ):
+        for name in sorted(json.loads((committed / _REPLACED).read_text("utf-8")), key=lambda n: n != RUN_FILE):
             _remove(out / name)
         (committed / _REPLACED).unlink()
     for run in (committed / HISTORY).glob("*"):

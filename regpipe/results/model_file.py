@@ -106,9 +106,7 @@ def model_path(location: str | Path) -> Path:
     path = path / MODEL_FILE if path.is_dir() else path
     finish_switch(path.parent)
     if not path.is_file():
-        raise InputError(
-            f"There is no model at {str(location)!r}. Name the folder of a fit, or its {MODEL_FILE}."
-        )
+        raise InputError(f"There is no model at {str(location)!r}. Name the folder of a fit, or its {MODEL_FILE}.")
     return path
 
 
@@ -129,9 +127,7 @@ def load_model(location: str | Path, resources: Resources) -> Model:
         pl.exceptions.PolarsError,
     ) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path} is damaged, or is not a regpipe model: {reason}. Restore it, or fit again."
-        ) from None
+        raise InputError(f"{path} is damaged, or is not a regpipe model: {reason}. Restore it, or fit again.") from None
 
 
 def _document(values: dict[str, Any]) -> _Document:

@@ -64,9 +64,7 @@ def _read(files: list[Path], options: str = "") -> str:
 
 
 def _history(runs: list[Path], name: str) -> str:
-    source = _read(
-        [run / f"{name}.parquet" for run in runs], ", union_by_name = true, filename = 'regpipe_file'"
-    )
+    source = _read([run / f"{name}.parquet" for run in runs], ", union_by_name = true, filename = 'regpipe_file'")
     stamp = f"strptime({_folder_part(2)}, '%Y%m%dT%H%M%S')"
     return f"SELECT {_folder_part(3)} AS run_id, {stamp} AS run_at, * EXCLUDE (regpipe_file) FROM {source}"
 
@@ -91,9 +89,7 @@ def mentions(sql: str, name: str) -> bool:
 
 
 @contextmanager
-def query(
-    folder: Path, run: Mapping[str, Any], sql: str, resources: Resources
-) -> Iterator["duckdb.DuckDBPyRelation"]:
+def query(folder: Path, run: Mapping[str, Any], sql: str, resources: Resources) -> Iterator["duckdb.DuckDBPyRelation"]:
     """A user's SELECT over the result's tables, by their bare names."""
     import duckdb
 
@@ -118,8 +114,6 @@ def query(
             if missing := re.search(r'Table with name "?([^\s"]+)', str(error)):
                 if missing[1].lower() in TABLES:
                     table_path(folder, run, missing[1].lower())
-                raise InputError(
-                    f"There is no table {missing[1]!r}. This result has: {', '.join(views)}."
-                ) from None
+                raise InputError(f"There is no table {missing[1]!r}. This result has: {', '.join(views)}.") from None
             raise
         yield portable(relation)

@@ -27,14 +27,10 @@ class Reading:
     as_numbers: Collection[str] = ()  # and of those that are known to be quantities.
 
 
-def reading_for_design(
-    options: SourceOptions, resources: Resources, scratch: Path, design: Design
-) -> Reading:
+def reading_for_design(options: SourceOptions, resources: Resources, scratch: Path, design: Design) -> Reading:
     """For a fitted model. In a month when a column of codes happens to be all digits, it is still read as text."""
     levels = {fold(name) for name in design.keys if design.columns[name].kind == "text"}
-    return Reading(
-        options, resources, scratch, levels, {fold(name) for name in design.keys + design.numbers} - levels
-    )
+    return Reading(options, resources, scratch, levels, {fold(name) for name in design.keys + design.numbers} - levels)
 
 
 @dataclass(frozen=True)
@@ -114,9 +110,7 @@ class Source(ABC):
         if batch.schema == schema:
             return batch
         return pl.DataFrame(
-            batch[name].cast(dtype)
-            if name in batch
-            else pl.Series(name, dtype=dtype).extend_constant(None, height)
+            batch[name].cast(dtype) if name in batch else pl.Series(name, dtype=dtype).extend_constant(None, height)
             for name, dtype in schema.items()
         )
 
@@ -143,8 +137,6 @@ def common_type(name: str, dtypes: Collection[pl.DataType]) -> pl.DataType:
     if len(distinct) == 1:
         return distinct[0]
     try:
-        return pl.concat([pl.DataFrame(schema={"a": dtype}) for dtype in distinct], how="vertical_relaxed")[
-            "a"
-        ].dtype
+        return pl.concat([pl.DataFrame(schema={"a": dtype}) for dtype in distinct], how="vertical_relaxed")["a"].dtype
     except pl.exceptions.PolarsError:
         raise InputError(f"Column {name!r} has types that do not go together: {listing(distinct)}.") from None

@@ -46,9 +46,7 @@ def choose_table(options: SourceOptions, file: str, tables: Sequence[str]) -> st
     if options.table:
         return resolve(options.table, tables, "table")
     if len(tables) != 1:
-        raise InputError(
-            f"{file} has {listing(tables, most=20) or 'no tables'}. Choose with --table or --query."
-        )
+        raise InputError(f"{file} has {listing(tables, most=20) or 'no tables'}. Choose with --table or --query.")
     return tables[0]
 
 
@@ -87,9 +85,7 @@ def from_database(path: Path, reading: Reading) -> Source:
     }
     if options.table and options.table.startswith("main.") and options.table not in tables:
         tables = {f"main.{name}": sql for name, sql in tables.items()}
-    origin = (
-        subquery(options.query) if options.query else tables[choose_table(options, str(path), sorted(tables))]
-    )
+    origin = subquery(options.query) if options.query else tables[choose_table(options, str(path), sorted(tables))]
     with users_sql("The query failed"):
         relation = connection.sql(f"SELECT * FROM {origin} WHERE {subquery(options.where or 'TRUE')}")
         if not options.query:

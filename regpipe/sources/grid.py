@@ -32,9 +32,7 @@ class Grid:
 class _Typed:
     part: Part
     edges: Edges
-    dotted: dict[
-        str, str | None
-    ]  # By column of decimals: a value like 1.500, or None if the dot is no separator.
+    dotted: dict[str, str | None]  # By column of decimals: a value like 1.500, or None if the dot is no separator.
 
 
 def read_grids(grids: Sequence[Grid], reading: Reading) -> Spool:
@@ -45,10 +43,7 @@ def read_grids(grids: Sequence[Grid], reading: Reading) -> Spool:
     as_numbers = {name for name in folded if folded[name] in reading.as_numbers}
     while True:
         parts = Parts(reading.scratch)
-        files = [
-            list(_typed(*each, as_text, as_numbers, parts, reading))
-            for each in zip(grids, slots, strict=True)
-        ]
+        files = [list(_typed(*each, as_text, as_numbers, parts, reading)) for each in zip(grids, slots, strict=True)]
         kept = [batch.part for batches in files for batch in batches]
         # A column that proves late to be text is read again, since 1.50 as a number has lost its last digit.
         mixed = {slot(index) for index in range(len(folded)) if _is_mixed(types_of(kept, index))} - as_text
@@ -90,9 +85,7 @@ def _typed(
 
     batches: Iterable[pl.DataFrame] = (renamed(batch, slots) for batch in grid.batches())
     if grid.is_layout:
-        batches = _without_ends(
-            map(_without_blanks, batches), options.skip_after_header, options.skip_footer or 0
-        )
+        batches = _without_ends(map(_without_blanks, batches), options.skip_after_header, options.skip_footer or 0)
     return ordered_map(work, (batch for batch in batches if batch.height), reading.resources.workers)
 
 
@@ -134,9 +127,7 @@ def _dot_doubts(grid: Grid, batches: Sequence[_Typed], names: Sequence[str]) -> 
             yield name, Doubt(message, only_as_number=True)
 
 
-def find_header(
-    file: str, rows: Sequence[Sequence[str | None]], skip_rows: int | None
-) -> tuple[int, list[str]]:
+def find_header(file: str, rows: Sequence[Sequence[str | None]], skip_rows: int | None) -> tuple[int, list[str]]:
     """Which of a file's first rows is its header, and the names in it. A blank name is given as ""."""
     filled = [sum(bool(cell and cell.strip()) for cell in row) for row in rows]
     start = next((index for index in range(skip_rows or 0, len(rows)) if filled[index]), None)

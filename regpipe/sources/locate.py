@@ -31,9 +31,7 @@ def local_files(source: str | Path) -> tuple[list[str], str]:
     """The files in order, and the folder below which their paths may name partitions."""
     path = Path(source).expanduser()
     if path.is_dir():
-        files = [
-            file for file in path.rglob("*") if _is_data(file.relative_to(path).as_posix()) and file.is_file()
-        ]
+        files = [file for file in path.rglob("*") if _is_data(file.relative_to(path).as_posix()) and file.is_file()]
         found, root = [file for file in files if file.suffix == ".parquet"] or files, str(path)
     elif path.exists():
         found, root = [path], str(path)
@@ -65,14 +63,10 @@ def s3_files(url: str) -> tuple[list[str], str, Any]:
         listed = system.get_file_info(fs.FileSelector(root.rstrip("/"), recursive=True, allow_not_found=True))
     except (OSError, ValueError) as error:
         raise InputError(f"{redact(url)} cannot be listed: {error}") from None
-    paths = [
-        item.path for item in listed if item.is_file and _is_data(item.path.removeprefix(root).lstrip("/"))
-    ]
+    paths = [item.path for item in listed if item.is_file and _is_data(item.path.removeprefix(root).lstrip("/"))]
     if root != pattern:
         depth = None if "**" in pattern else pattern.count("/")
-        paths = [
-            p for p in paths if fnmatchcase(p, pattern.replace("**/", "*")) and depth in (None, p.count("/"))
-        ]
+        paths = [p for p in paths if fnmatchcase(p, pattern.replace("**/", "*")) and depth in (None, p.count("/"))]
     if not paths:
         raise InputError(f"There are no files at {redact(url)}.")
     return sorted(paths), root, system

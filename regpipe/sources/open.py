@@ -57,9 +57,7 @@ def open_source(source: object, reading: Reading) -> Source:
 
 def _refuse_database_options(reading: Reading, kind: str) -> None:
     if reading.options.table or reading.options.query:
-        raise InputError(
-            f"--table and --query are for databases, and this source is {kind}. Use --where or --sheet."
-        )
+        raise InputError(f"--table and --query are for databases, and this source is {kind}. Use --where or --sheet.")
 
 
 def _local(source: str | Path, reading: Reading) -> tuple[list[Path], list[str], str]:
@@ -121,9 +119,7 @@ def _arrow(paths: Sequence[Path], labels: Sequence[str], reading: Reading) -> So
     for path, label in zip(paths, labels, strict=True):
         try:
             with pa.OSFile(str(path)) as file:
-                reader = (pa.ipc.open_file if _signature(path).startswith(b"ARROW1") else pa.ipc.open_stream)(
-                    file
-                )
+                reader = (pa.ipc.open_file if _signature(path).startswith(b"ARROW1") else pa.ipc.open_stream)(file)
                 slots = [slot(position) for position in header.add(label, reader.schema.names)]
                 kept += [parts.keep(renamed(pl.DataFrame(batch), slots)) for batch in _arrow_batches(reader)]
         except pa.ArrowException as error:
@@ -144,23 +140,17 @@ def _frame(source: Any, reading: Reading) -> Source:
     if isinstance(source, pl.DataFrame):
         return in_memory(source)
     if isinstance(source, pl.LazyFrame):
-        return spooled(
-            pl.DataFrame(schema=source.collect_schema()), source.collect_batches(), reading.scratch
-        )
+        return spooled(pl.DataFrame(schema=source.collect_schema()), source.collect_batches(), reading.scratch)
     if library == "duckdb" and hasattr(source, "to_arrow_reader") and hasattr(source, "project"):
         from regpipe.sources.duck import from_relation
 
         return from_relation(source, reading)
     try:
         if library == "pandas" and hasattr(source, "columns"):
-            has_named_index = any(
-                name is not None and name not in source.columns for name in source.index.names
-            )
+            has_named_index = any(name is not None and name not in source.columns for name in source.index.names)
             return in_memory(pl.from_pandas(source.reset_index() if has_named_index else source))
         if isinstance(source, pa.RecordBatchReader):
-            return spooled(
-                pl.DataFrame(source.schema.empty_table()), map(pl.DataFrame, source), reading.scratch
-            )
+            return spooled(pl.DataFrame(source.schema.empty_table()), map(pl.DataFrame, source), reading.scratch)
         if isinstance(source, pa.Table | pa.RecordBatch):
             return in_memory(pl.DataFrame(source))
     except (pa.ArrowException, ValueError, TypeError, pl.exceptions.PolarsError) as error:

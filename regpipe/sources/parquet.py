@@ -35,9 +35,7 @@ class ParquetFiles(Source):
                 schema, height = file.schema_arrow, height + file.metadata.num_rows
             if not known or not known[-1][0].equals(schema):
                 known.append((schema, [pl.Schema(pa.schema([item.with_name("a")]))["a"] for item in schema]))
-            keys = {
-                name: value for name, value in _partition(path.removeprefix(root)) if name not in schema.names
-            }
+            keys = {name: value for name, value in _partition(path.removeprefix(root)) if name not in schema.names}
             positions = header.add(path, [*schema.names, *keys])
             for position, dtype in zip(positions, known[-1][1], strict=False):
                 found.setdefault(position, set()).add(dtype)
@@ -63,16 +61,12 @@ class ParquetFiles(Source):
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:
         for index, file in enumerate(self.files):
-            stored = {
-                slot(position): file.names[position] for position in positions if position in file.names
-            }
+            stored = {slot(position): file.names[position] for position in positions if position in file.names}
             keys = [self.partitions[p] for p in positions if p in self.partitions and p not in file.names]
             for batch in self._read(file.path, list(stored.values()), rows):
                 frame = renamed(pl.DataFrame(batch), stored)
                 if keys:
-                    frame = pl.DataFrame(
-                        [*frame, *(key.new_from_index(index, batch.num_rows) for key in keys)]
-                    )
+                    frame = pl.DataFrame([*frame, *(key.new_from_index(index, batch.num_rows) for key in keys)])
                 yield self.conform(frame, batch.num_rows, positions)
 
     def _read(self, path: str, names: list[str], rows: int) -> Iterator[Any]:

@@ -39,9 +39,7 @@ def types_of(parts: Sequence[Part], position: int) -> list[pl.DataType]:
 
 class Spool(Source):
     def __init__(self, names: Sequence[str], parts: Sequence[Part]) -> None:
-        dtypes = [
-            common_type(name, types_of(parts, position) or [pl.Null()]) for position, name in enumerate(names)
-        ]
+        dtypes = [common_type(name, types_of(parts, position) or [pl.Null()]) for position, name in enumerate(names)]
         super().__init__(names, dtypes, sum(part.height for part in parts))
         self.parts = parts
 

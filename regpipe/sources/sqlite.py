@@ -33,11 +33,7 @@ def sqlite_grid(path: Path, reading: Reading) -> Grid:
             "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
         )
         tables = sorted(name for (name,) in listed)
-        origin = (
-            subquery(options.query)
-            if options.query
-            else DUCKDB.quote(choose_table(options, str(path), tables))
-        )
+        origin = subquery(options.query) if options.query else DUCKDB.quote(choose_table(options, str(path), tables))
         names = [column[0] for column in connection.execute(f"SELECT * FROM {origin} LIMIT 0").description]
 
     def batches() -> Iterator[pl.DataFrame]:

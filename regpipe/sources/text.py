@@ -95,9 +95,7 @@ def _delimiter(file: str, lines: Sequence[str], skipped: int) -> str:
 
     best = max(_DELIMITERS, key=agreement)
     if not agreement(best) and (agreement(" ") > 1 or agreement(":") > 1):
-        raise InputError(
-            f"{file} is not separated by commas, semicolons, tabs or bars. Name its --delimiter."
-        )
+        raise InputError(f"{file} is not separated by commas, semicolons, tabs or bars. Name its --delimiter.")
     return best if agreement(best) else ","
 
 
@@ -106,9 +104,7 @@ def _csv_grid(path: Path, file: str, lines: list[str], reading: Reading) -> Grid
     declared = re.fullmatch(r"sep=(.)\s*", lines[0]) if lines else None  # Excel's own notice.
     if declared:
         lines = ["\n", *lines[1:]]
-    delimiter = options.delimiter or (
-        declared[1] if declared else _delimiter(file, lines, options.skip_rows or 0)
-    )
+    delimiter = options.delimiter or (declared[1] if declared else _delimiter(file, lines, options.skip_rows or 0))
     rows, ends = _split(lines, delimiter)
     header, names = find_header(file, rows, options.skip_rows)
     body = rows[header + 1 :]
@@ -144,17 +140,13 @@ def _refuse_unnamed(file: str, batch: pl.DataFrame, columns: dict[int, str]) -> 
             raise InputError(f"Column {index + 1} of {file} has values but no name. Give it one.")
 
 
-def _malformed(
-    path: Path, file: str, delimiter: str, width: int, reading: Reading, error: Exception
-) -> InputError:
+def _malformed(path: Path, file: str, delimiter: str, width: int, reading: Reading, error: Exception) -> InputError:
     if "utf-8" in str(error).lower():
         return _not_text(file, reading)
     with path.open(encoding="utf-8", errors="replace", newline="") as stream:
         reader = csv.reader(stream, delimiter=delimiter)
         try:
-            row = next(
-                (row for row in islice(reader, reading.options.skip_rows, None) if len(row) > width), None
-            )
+            row = next((row for row in islice(reader, reading.options.skip_rows, None) if len(row) > width), None)
         except csv.Error:
             row = None
     if row:
@@ -174,9 +166,7 @@ def _json_grid(path: Path, file: str, reading: Reading) -> Grid:
     with path.open("rb") as stream:
         while block := stream.read(_BATCH_BYTES) + stream.readline():
             try:
-                batch = pl.read_ndjson(
-                    io.BytesIO(block.removeprefix(codecs.BOM_UTF8)), infer_schema_length=None
-                )
+                batch = pl.read_ndjson(io.BytesIO(block.removeprefix(codecs.BOM_UTF8)), infer_schema_length=None)
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{file} is not JSON Lines, with one object a line: {error}") from None
             names |= dict.fromkeys(batch.columns)

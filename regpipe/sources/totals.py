@@ -10,9 +10,7 @@ import polars as pl
 
 from regpipe.errors import InputError
 
-_LABEL = re.compile(
-    r"(grand |sub-?)?(totals?|sum|summe|gesamt\w*|totale|totaal|somme|suma|合計|合计|итого)\b", re.I
-)
+_LABEL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt\w*|totale|totaal|somme|suma|合計|合计|итого)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,7 @@ class Edges:
 
     @classmethod
     def of(cls, batch: pl.DataFrame) -> "Edges":
-        sums = {
-            column.name: float(column.cast(pl.Float64).sum()) for column in batch if column.dtype.is_numeric()
-        }
+        sums = {column.name: float(column.cast(pl.Float64).sum()) for column in batch if column.dtype.is_numeric()}
         return cls(batch.row(0, named=True), batch.row(-1, named=True), sums, batch.height)
 
 
@@ -53,8 +49,7 @@ def _is_total(row: Mapping[str, Any], sums: Mapping[str, float], height: int) ->
     equal = [
         value
         for name, value in numbers.items()
-        if math.isfinite(value)
-        and math.isclose(value, sums[name] - value, rel_tol=0 if type(value) is int else 2e-4)
+        if math.isfinite(value) and math.isclose(value, sums[name] - value, rel_tol=0 if type(value) is int else 2e-4)
     ]
     if any(isinstance(value, str) and _LABEL.match(value) for value in row.values()):
         return bool(equal)

@@ -57,9 +57,7 @@ def typed(text: pl.Series, conventions: Conventions, is_quantity: bool = False) 
 
 
 def _is_word(value: str) -> bool:
-    return value.lower() not in (*MISSING_MARKERS, "true", "false") and not re.search(
-        r"\d|inf", value.lower()
-    )
+    return value.lower() not in (*MISSING_MARKERS, "true", "false") and not re.search(r"\d|inf", value.lower())
 
 
 def _whole(result: pl.Series, text: pl.Series) -> pl.Series | None:
@@ -90,12 +88,8 @@ def _numbers(text: pl.Series, is_quantity: bool) -> pl.Series | None:
 def _plain(text: pl.Series, conventions: Conventions) -> pl.Series:
     """Numbers in a local form as plain ones. Whatever is not in that form stays unreadable as a number."""
     decimal = conventions.decimal or ("," if conventions.thousands == "." else ".")
-    separator = {" ": r"\s", "'": "['’]", None: "_{0}"}.get(
-        conventions.thousands, f"[{conventions.thousands}]"
-    )
-    form = (
-        rf"^[-+−]?(\d{{1,3}}({separator}\d{{2,3}})*{separator}\d{{3}}|\d*)([{decimal}]\d*)?([eE][-+]?\d+)?$"
-    )
+    separator = {" ": r"\s", "'": "['’]", None: "_{0}"}.get(conventions.thousands, f"[{conventions.thousands}]")
+    form = rf"^[-+−]?(\d{{1,3}}({separator}\d{{2,3}})*{separator}\d{{3}}|\d*)([{decimal}]\d*)?([eE][-+]?\d+)?$"
     plain = text.str.replace_all(separator, "") if conventions.thousands else text
     plain = plain.str.replace(decimal, ".", literal=True).str.replace("−", "-", literal=True)
     return plain.set(~text.str.contains(form).fill_null(True), "?")
@@ -104,13 +98,9 @@ def _plain(text: pl.Series, conventions: Conventions) -> pl.Series:
 def _dates(text: pl.Series, form: str) -> pl.Series | None:
     has_time = re.search("%[HIRTXckls]", form)
     result = (
-        text.str.to_datetime(form, time_unit="us", strict=False)
-        if has_time
-        else text.str.to_date(form, strict=False)
+        text.str.to_datetime(form, time_unit="us", strict=False) if has_time else text.str.to_date(form, strict=False)
     )
-    return (
-        None if (result.dt.year() < 100).any() else _whole(result, text)
-    )  # %Y would read 24 as the year 24.
+    return None if (result.dt.year() < 100).any() else _whole(result, text)  # %Y would read 24 as the year 24.
 
 
 def _iso(text: pl.Series) -> pl.Series | None:
@@ -120,9 +110,7 @@ def _iso(text: pl.Series) -> pl.Series | None:
         return _whole(text.str.to_date("%Y-%m-%d", strict=False), text)
     spaced = pl.lit(text.str.replace("T", " ", literal=True))
     for forms in (_ISO_TIMES, _ISO_INSTANTS):
-        parsed = pl.select(
-            pl.coalesce(spaced.str.to_datetime(form, time_unit="us", strict=False) for form in forms)
-        )
+        parsed = pl.select(pl.coalesce(spaced.str.to_datetime(form, time_unit="us", strict=False) for form in forms))
         if (result := _whole(parsed.to_series(), text)) is not None:
             return result
     return None

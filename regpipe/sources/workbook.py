@@ -28,18 +28,14 @@ def sheet_grid(path: Path, file: str, reading: Reading) -> Grid:
     header, names = find_header(file, rows, options.skip_rows)
     body = pl.DataFrame([_exact(*pair) for pair in zip(text, numbers, strict=True)]).slice(header + 1)
     columns = named_columns(names, [body.max().row(0)])
-    return Grid(
-        file, list(columns.values()), lambda: [body[:, list(columns)]], is_layout=True, has_plain_numbers=True
-    )
+    return Grid(file, list(columns.values()), lambda: [body[:, list(columns)]], is_layout=True, has_plain_numbers=True)
 
 
 def _only_sheet(book: fastexcel.ExcelReader, file: str) -> str:
     names = book.sheet_names
     if len(names) > 1:
         sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
-        names = [
-            sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.height > 1 < sheet.width
-        ]
+        names = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.height > 1 < sheet.width]
     if len(names) > 1:
         raise InputError(f"{file} has the sheets {listing(names)}. Choose one with --sheet.")
     return (names or book.sheet_names)[0]
@@ -48,6 +44,4 @@ def _only_sheet(book: fastexcel.ExcelReader, file: str) -> str:
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
     """Cells as text with all their digits. The reader rounds numbers to nine decimals, and gives dates a time."""
     is_rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(
-        is_rounded, text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-    )
+    return numbers.cast(pl.String).zip_with(is_rounded, text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
