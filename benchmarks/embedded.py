@@ -151,7 +151,7 @@ def interfaces():
                 "keep": "id",
                 "out": "out",
             }
-            check = "[[steps.checks]]\nname = 'few outliers'\nsql = 'SELECT count(*) AS n FROM diagnostics WHERE is_outlier HAVING n > 9'"
+            check = "[[steps.checks]]\nname = 'few outliers'\nsql = 'FROM diagnostics WHERE is_outlier OFFSET 9'"
             (folder / "tall.toml").write_text(
                 "\n".join(["[[steps]]", *(f"{key} = {json.dumps(value)}" for key, value in step.items()), check])
             )

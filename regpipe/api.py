@@ -87,7 +87,7 @@ class Result:
     def query(self, sql: str) -> pl.DataFrame:
         """A SELECT in DuckDB's SQL over the result's tables, by their bare names."""
         with tables.query(self.path, self.run, sql, resources_for(SourceOptions())) as relation:
-            return relation.pl()
+            return pl.DataFrame(relation.pl())
 
     def score(self, source: object, out: str | Path | None = None, **options: Any) -> "Result":
         """Predictions for new rows. The options are those of `regpipe.score`."""
@@ -114,7 +114,6 @@ class Result:
 
 def _takes(kind: Callable[P, Options]) -> Callable[[Callable[[Options], Result]], Callable[P, Result]]:
     """Give a function the options' own signature, so that they are defined once and still type-checked."""
-    assert isinstance(kind, type)
     positional = [*arguments(kind), "out"]
 
     def decorate(function: Callable[[Options], Result]) -> Callable[P, Result]:

@@ -1,10 +1,10 @@
 """Every option, defined once for the command line, the Python API and pipeline steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
 from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -177,16 +177,16 @@ class FitOptions(RunOptions):
 
 
 @cache
-def _adapter(kind: type[Any]) -> TypeAdapter[Any]:
+def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def validate(kind: type[T], values: Mapping[str, object]) -> T:
+def validate(kind: Callable[..., T], values: Mapping[str, object]) -> T:
     """Build the dataclass `kind` from users' values, or say what is wrong with each."""
     try:
-        result: T = _adapter(kind).validate_python(values)
+        result: T = _adapter(cast(Any, kind)).validate_python(values)
     except ValidationError as error:
-        known = [item.name for item in fields(kind)]  # type: ignore[arg-type]
+        known = [item.name for item in fields(cast(Any, kind))]
         faults = {str(fault["loc"][0]): fault for fault in reversed(error.errors())}
         raise InputError("\n".join(_describe(*item, known) for item in reversed(faults.items()))) from None
     return result
@@ -201,6 +201,6 @@ def _describe(name: str, fault: Mapping[str, Any], known: Sequence[str]) -> str:
     return f"{fault['input']!r} will not do for {name}: {reason}" + ("" if reason.endswith("?") else ".")
 
 
-def arguments(kind: type[Any]) -> list[str]:
+def arguments(kind: Any) -> list[str]:
     """The options that have no default, and so are a command's arguments."""
     return [item.name for item in fields(kind) if item.default is MISSING]

@@ -47,8 +47,8 @@ FROM (
 GROUP BY group_id;
 
 -- name: scatter
--- Points that would be drawn on top of each other become one, at their mean.
-SELECT group_id, AVG(x) AS x, AVG(y) AS y, COUNT(*) AS n, SUM(CAST(is_flagged AS INTEGER)) AS n_flagged
+-- Points that would be drawn on top of each other become one, at their mean. The grid spans the rows that meet $condition.
+SELECT group_id, AVG(x) AS x, AVG(y) AS y, COUNT(*) AS n, is_flagged
 FROM (SELECT group_id, is_flagged, $x AS x, $y AS y FROM $rows) AS points
 JOIN (
     SELECT group_id,
@@ -58,5 +58,5 @@ JOIN (
     WHERE $condition
     GROUP BY group_id
 ) AS spans USING (group_id)
-WHERE $condition AND x IS NOT NULL AND y IS NOT NULL
-GROUP BY group_id, FLOOR((x - x_low) / x_span * $across), FLOOR((y - y_low) / y_span * $up);
+WHERE x IS NOT NULL AND y IS NOT NULL
+GROUP BY group_id, is_flagged, FLOOR((x - x_low) / x_span * $across), FLOOR((y - y_low) / y_span * $up);

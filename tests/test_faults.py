@@ -159,7 +159,8 @@ def large(tmp_path_factory):
 
 def measured(*arguments):
     """The exit code, standard error and peak memory in MB of a run that gets 30 seconds."""
-    watch = "import resource, subprocess, sys; done = subprocess.run(sys.argv[1:], timeout=30); print(done.returncode, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    watch = "import resource, subprocess, sys; done = subprocess.run(sys.argv[1:], timeout=30); "
+    watch += "print(done.returncode, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     done = subprocess.run(
         [sys.executable, "-c", watch, *command(*arguments, "--quiet")],
         capture_output=True,

@@ -32,11 +32,13 @@ FROM_R = {
     "f:k + f": "(Intercept); fq; fr; fp:kv; fq:kv; fr:kv",
     "a:f + b:f - 1": "a:fp; a:fq; a:fr; fp:b; fq:b; fr:b",
     "f*k*g - f:k:g": "(Intercept); fq; fr; kv; gB; fq:kv; fr:kv; fq:gB; fr:gB; kv:gB",
-    "a + f:k:g + f:k": "(Intercept); a; fp:ku; fq:ku; fr:ku; fp:kv; fq:kv; fr:kv; fp:ku:gB; fq:ku:gB; fr:ku:gB; fp:kv:gB; fq:kv:gB; fr:kv:gB",
+    "a + f:k:g + f:k": "(Intercept); a; fp:ku; fq:ku; fr:ku; fp:kv; fq:kv; fr:kv; fp:ku:gB; fq:ku:gB; fr:ku:gB; "
+    "fp:kv:gB; fq:kv:gB; fr:kv:gB",
     "(a + b):(f + c)": "(Intercept); a:fp; a:fq; a:fr; a:c; b:fp; b:fq; b:fr; b:c",
     "-1 + a + 1": "(Intercept); a",
     "a - 1 + f:k + k": "a; ku; kv; fq:ku; fr:ku; fq:kv; fr:kv",
-    "I(a^2) + log(b + 1):f + I(a*b/2) + I(-a)": "(Intercept); I(a^2); I(a * b/2); I(-a); log(b + 1):fp; log(b + 1):fq; log(b + 1):fr",
+    "I(a^2) + log(b + 1):f + I(a*b/2) + I(-a)": "(Intercept); I(a^2); I(a * b/2); I(-a); log(b + 1):fp; "
+    "log(b + 1):fq; log(b + 1):fr",
     "f:a + k:a": "(Intercept); fp:a; fq:a; fr:a; a:kv",
     "a + b - (b + c)": "(Intercept); a",
 }

@@ -68,7 +68,8 @@ def test_views_grants_and_older_snapshots_survive_a_rerun(postgres, fit):
     assert postgres.read(f"SELECT to_regclass('{schema}.audit_segments') IS NULL").item()
     assert_same_table(postgres.read(f"SELECT * FROM {schema}.audit_coefficients"), result.coefficients, rtol=0, atol=0)
     comments = postgres.read(
-        f"SELECT attname, col_description(attrelid, attnum) FROM pg_attribute WHERE attrelid = '{schema}.audit'::regclass"
+        f"SELECT attname, col_description(attrelid, attnum) FROM pg_attribute "
+        f"WHERE attrelid = '{schema}.audit'::regclass"
     )
     assert "unusual" in dict(comments.rows())["leverage"]
     with pytest.raises(InputError, match=f"rows are in the postgres table {schema}.audit"):
@@ -138,7 +139,7 @@ def test_a_read_only_role_is_enough(postgres, table, fit):
         result.diagnostics.drop("test_order").collect(), expected.diagnostics.drop("row_number").collect()
     )
     assert_close(result.explain(where="test_order = 2").visible_share, expected.explain(3).visible_share)
-    with pytest.raises(InputError, match="permission denied|read-only"):
+    with pytest.raises(InputError, match=r"permission denied|read-only"):
         fit(source=url)
 
 
@@ -147,7 +148,8 @@ def test_types(postgres, table, fit, out_table):
     schema = postgres.schema
     postgres.execute(
         f"""CREATE TYPE {schema}.grade AS ENUM ('r', 'q', 'p');
-        CREATE TABLE {schema}.source AS SELECT y::numeric AS y, a::numeric(8, 2) AS a, b::real AS b, (9 * c)::smallint AS c,
+        CREATE TABLE {schema}.source AS SELECT y::numeric AS y, a::numeric(8, 2) AS a, b::real AS b,
+            (9 * c)::smallint AS c,
             f::{schema}.grade AS f, k = 'u' AS k, g::char(3) AS g, DATE '2024-01-01' + (30 * w)::int AS day,
             TIMESTAMPTZ '2024-01-01 00:00+00' + test_order * INTERVAL '1.5 s' AS at, '{{"a": 1}}'::jsonb AS other,
             12345678901234567890.123456789 AS exact FROM {table}"""

@@ -84,7 +84,8 @@ def test_a_standalone_cluster_whose_workers_lack_regpipe(tmp_path):
     (tmp_path / "without" / "regpipe" / "__init__.py").write_text("raise ImportError('regpipe is not installed here')")
     python = tmp_path / "python"
     python.write_text(
-        f'#!/bin/sh\ntouch {tmp_path}/used\nPYTHONPATH="{tmp_path}/without{os.pathsep}$PYTHONPATH" exec {sys.executable} "$@"\n'
+        f"#!/bin/sh\ntouch {tmp_path}/used\n"
+        f'PYTHONPATH="{tmp_path}/without{os.pathsep}$PYTHONPATH" exec {sys.executable} "$@"\n'
     )
     python.chmod(0o755)
     with servers.spark_cluster(tmp_path) as url:

@@ -143,7 +143,9 @@ def _jarque_bera(model: Model, sums: Mapping[str, Floats]) -> Test:
 
     def finding(g: int) -> str:
         shape = (
-            "are skewed" if abs(skew[g]) > abs(excess[g]) / 2 else f"have {'heavy' if excess[g] > 0 else 'light'} tails"
+            "are skewed"
+            if abs(skew[g]) > min(1, abs(excess[g]) / 2)
+            else f"have {'heavy' if excess[g] > 0 else 'light'} tails"
         )
         return (
             f"The residuals {shape} (skew {skew[g]:.2g}, excess kurtosis {excess[g]:.3g}), so prediction intervals and "

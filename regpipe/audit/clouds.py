@@ -20,8 +20,8 @@ _ACROSS, _UP = 90, 60
 
 @dataclass(frozen=True)
 class Cloud:
-    bins: pl.DataFrame  # x, y, n and n_flagged.
-    flagged: tuple[Floats, Floats]
+    bins: pl.DataFrame  # x, y, n and is_flagged.
+    flagged: tuple[Floats, Floats]  # The first rows of the review, which a sample could miss.
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ def explain_row(
         available = {column.name: column for column in engine.columns}
         if lacking := [name for name in place.names.values() if name not in available]:
             raise InputError(
-                f"explain needs {listing(lacking)}, which {place.options.table or place.source} lacks. Fit again without --keep."
+                f"explain needs {listing(lacking)}, which {place.options.table or place.source} lacks. "
+                "Fit again without --keep."
             )
         design = replace(model.design, columns={name: available[there] for name, there in place.names.items()})
         model = replace(model, coding=replace(model.coding, design=design))

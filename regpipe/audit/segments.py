@@ -55,7 +55,8 @@ def segments_table(engine: Engine, model: Model, name: str) -> pl.DataFrame:
     finding = np.where(loses_rank, 0, -1)
     finding[is_biased] = 1 + np.arange(is_biased.sum())
     sentences = (
-        f"Its rows are {shown(abs(by), 3)} {'above' if by > 0 else 'below'} the model on average, {abs(t):.3g} standard errors from none."
+        f"Its rows are {shown(abs(by), 3)} {'above' if by > 0 else 'below'} the model on average, "
+        f"{abs(t):.3g} standard errors from none."
         for by, t in zip(mean[is_biased], bias[is_biased], strict=True)
     )
     keys = layout.segment[1].gather(first)

@@ -17,14 +17,14 @@ def terms_table(fit: Fit) -> pl.DataFrame:
     variables = [frozenset(term.variables) for term in model.design.terms]
     tested = [index for index, each in enumerate(variables) if each]
     df, squares, inflation = np.zeros((3, coding.n_groups, len(tested)))
-    for place, index in enumerate(tested):
+    for column, index in enumerate(tested):
         own = coding.term == index
         containing = np.array([variables[index] < other for other in variables])[coding.term]
         (with_own, rank), (others, other_rank) = (
             _explained_by(fit, columns) for columns in (own | containing, containing)
         )
-        df[:, place], squares[:, place] = rank - other_rank, row_squares(with_own - others)
-        inflation[:, place] = _inflation(model, own)
+        df[:, column], squares[:, column] = rank - other_rank, row_squares(with_own - others)
+        inflation[:, column] = _inflation(model, own)
     group, place = np.nonzero(np.broadcast_to(model.is_fitted[:, None], df.shape))
     df, squares = df[group, place], np.where(df > 0, squares, np.nan)[group, place]
     statistic = ratio(squares, df * model.sigma[group] ** 2)

@@ -25,7 +25,9 @@ _RESOURCES = ("threads", "memory_limit")
 
 
 def _logging(
-    log_format: Annotated[Literal["text", "json"], typer.Option(help="Form of the log on standard error.")] = "text",
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(metavar="text|json", help="Form of the log on standard error.")
+    ] = "text",
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary, progress or warnings.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each query and stage.")] = False,
 ) -> None:
@@ -169,7 +171,9 @@ def query(
     given: dict[str, Any],
     folder: Folder,
     sql: Annotated[str, typer.Argument(metavar="SQL", help="A SELECT in DuckDB's SQL. Tables go by their bare names.")],
-    format: Annotated[Literal["table", "csv", "json"], typer.Option(help="Form of the output.")] = "table",
+    format: Annotated[
+        Literal["table", "csv", "json"], typer.Option(metavar="table|csv|json", help="Form of the output.")
+    ] = "table",
 ) -> None:
     """Run SQL over a result's tables."""
     from regpipe.cli.formats import FORMATS
@@ -188,7 +192,10 @@ def query(
 def sql(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A result folder, or its model.json.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table to score.")],
-    dialect: Annotated[Literal["duckdb", "postgres", "spark"], typer.Option(help="Whose SQL to write.")] = "duckdb",
+    dialect: Annotated[
+        Literal["duckdb", "postgres", "spark"],
+        typer.Option(metavar="duckdb|postgres|spark", help="Whose SQL to write."),
+    ] = "duckdb",
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Input columns to carry. Default: all.")] = None,
     no_response: Annotated[bool, typer.Option("--no-response", help="The table has no response to check.")] = False,
 ) -> None:

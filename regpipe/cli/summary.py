@@ -100,7 +100,8 @@ def _score(result: Result) -> None:
         outside, level = flags["is_outside_interval"], result.run["level"]
         line(
             f"{outside:,} of {checked:,} rows with a response ({outside / checked:.1%}) are outside their "
-            f"{level * 100:g}% prediction interval, where {1 - level:.1%} are expected. Outliers: {flags['is_outlier']:,}."
+            f"{level * 100:g}% prediction interval, where {1 - level:.1%} are expected. "
+            f"Outliers: {flags['is_outlier']:,}."
         )
     line(f"High leverage: {flags['is_high_leverage']:,}.")
     _notable(result.notable, ["fitted", "residual", "leverage", "std_residual"])

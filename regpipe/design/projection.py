@@ -113,7 +113,7 @@ def whiten(layout: Layout, *transforms: Floats, norm: str | None = None, prefix:
     basis = np.empty((layout.n_cells, size, width * len(transforms)))
     matrices = np.empty((layout.n_cells, basis.shape[2], width))
     for number, transform in enumerate(transforms):
-        span, used = slice(number * width, (number + 1) * width), transform.any(axis=1)
+        span, used = slice(number * width, (number + 1) * width), np.asarray(transform.any(axis=1))
         for cells in blocks(layout.n_cells, size * width):
             factors = np.linalg.qr(layout.on_features(transform, cells))
             basis[cells, :, span], matrices[cells, span] = (

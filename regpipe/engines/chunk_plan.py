@@ -27,7 +27,7 @@ class ChunkPlan:
         self.screening = lru_cache(32)(self._screening)
         self.groups, self.cells = (
             None if keys is None else Lookup(keys)
-            for keys in (layout and layout.group_keys, layout and layout.cell_keys)
+            for keys in ((layout.group_keys, layout.cell_keys) if layout else (None, None))
         )
         scalars = rows.projection.scalars if rows.projection else {}
         columns = [pl.Series(name, values, pl.Float64, nan_to_null=True) for name, values in scalars.items()]

@@ -61,7 +61,7 @@ class Embedded(Engine):
 
     def _keyed_sql(self, sql: str, frame: pl.DataFrame) -> pl.DataFrame:
         with self._cursor() as cursor:
-            return cursor.register(ROWS, frame.to_arrow()).sql(sql).pl()
+            return pl.DataFrame(cursor.register(ROWS, frame.to_arrow()).sql(sql).to_arrow_table())
 
     def _map(self, rows: Rows, used: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
         """The result of `work` on each chunk of `rows`, in order. `used` is all the SQL that it runs."""

@@ -13,7 +13,7 @@ from regpipe.progress import log
 from regpipe.queries.asks import ONE, Ask, Moments, Select, Totals, counted
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS, query, select_list
+from regpipe.queries.steps import query, select_list
 
 KeyedSql = Callable[[str, pl.DataFrame], pl.DataFrame]
 

@@ -75,8 +75,8 @@ class Postgres(Warehouse):
         for parts in self.all_targets:
             # Describing the source has locked every table that it reads, even through views.
             for is_source, comment in execute(
-                "SELECT oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()), obj_description(oid, 'pg_class')"
-                " FROM pg_class WHERE oid = to_regclass(%s)",
+                "SELECT oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()),"
+                " obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)",
                 [self.quoted(parts)],
             ):
                 if is_source or comment != self.mark:

@@ -104,7 +104,10 @@ class Connection:
             " JOIN pg_type ON oid = type ORDER BY place",
             ([column.type_code for column in cursor.description], modifiers),
         )
-        return [Field(c.name, *found, c.precision, c.scale) for c, found in zip(cursor.description, types, strict=True)]
+        return [
+            Field(c.name, name, sql, category, c.precision, c.scale)
+            for c, (name, sql, category) in zip(cursor.description, types, strict=True)
+        ]
 
     def fetch(self, sql: str) -> pl.DataFrame:
         cursor = self.execute(sql)

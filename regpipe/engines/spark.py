@@ -28,7 +28,7 @@ from regpipe.queries.steps import ROWS, Step, chain, select_list
 from regpipe.sources.base import Reading
 
 for _module in (kernel, spark_tasks):
-    cloudpickle.register_pickle_by_value(_module)
+    cloudpickle.register_pickle_by_value(_module)  # type: ignore[no-untyped-call]
 
 _LARGEST_SQL_PROJECTION = 400  # Numbers. Past some such size, Spark silently stops generating code.
 _SETTINGS = {
@@ -116,7 +116,7 @@ class Spark(Warehouse):
             placed = self._sql(chain(self.origin, self.placed(rows, with_forms=False), f"SELECT * FROM {ROWS}"))
             placed = placed.drop(*map(rows.design.number, rows.numbers))
             schema = T.StructType([*placed.schema, *(T.StructField(o.name, T.DoubleType()) for o in forms.outputs)])
-            projected = placed.mapInArrow(spark_tasks.projecting(forms, rows.feature_names), schema)  # type: ignore[arg-type]
+            projected = placed.mapInArrow(spark_tasks.projecting(forms, rows.feature_names), schema)
             return chain(self._view(projected), [*later_steps(rows), *more], final)
 
     def moments(self, rows: Rows, ask: Moments) -> Sums:
@@ -133,7 +133,7 @@ class Spark(Warehouse):
         task = spark_tasks.summing(list(factors), rows.layout.n_cells, list(tallies), rows.layout.n_groups)
         answer = MomentsAnswer(ask, rows)
         with reporting():
-            sums = self._sql(self.statement(rows, sql)).mapInArrow(task, "chunk int, products binary, totals binary")  # type: ignore[arg-type]
+            sums = self._sql(self.statement(rows, sql)).mapInArrow(task, "chunk int, products binary, totals binary")
             for part in sorted(sums.collect()):
                 answer.packed += np.frombuffer(part.products).reshape(answer.packed.shape)
                 answer.tallies.sums += np.frombuffer(part.totals).reshape(answer.tallies.sums.shape)

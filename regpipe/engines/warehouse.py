@@ -79,7 +79,7 @@ class Warehouse(Engine):
         factors = {name: f"CASE WHEN {ask.where} THEN {sql} END" for name, sql in ask.factors(self.dialect).items()}
         tallies = {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())}
         chunk = self.partition if rows.layout.n_cells == 1 else "0"
-        parts = []
+        parts: list[pl.DataFrame] = []
         for sums in ask.sums(self.dialect):
             extra = "" if parts else "".join(f"SUM({name}) AS {name}, " for name in tallies)
             sql = query(

@@ -107,7 +107,7 @@ def _row_pass(
 def _model(coding: Coding, solution: Solution, options: FitOptions) -> Model:
     fitted = solution.n_obs > solution.rank
     n = np.where(fitted, solution.n_obs, np.nan)
-    df = n - solution.rank
+    df: Floats = n - solution.rank.astype(float)
     thresholds = RULES[options.flags](n, solution.rank.astype(float))
     thresholds |= {name: n * 0 + value for name in thresholds if (value := getattr(options, name))}
     # A new row obeys a dependency if it does so to within a generous multiple of the fitted rows' rounding.

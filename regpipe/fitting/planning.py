@@ -99,7 +99,7 @@ def _occurring(engine: Engine, coding: Coding, factors: tuple[int, ...], segment
     cells = pl.DataFrame(
         {
             "group": pl.zeros(found.height, pl.Int64, eager=True) if not design.by else locate(found, whole.group_keys),  # type: ignore[arg-type]
-            **{"segment": found[design.key(name)] for name in more},
+            **({"segment": found[design.key(segment)]} if segment else {}),
             **{
                 f"level{index}": locate(
                     found, coding.levels[index].values.to_frame(design.key(design.factors[index].name))

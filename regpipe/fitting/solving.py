@@ -40,7 +40,7 @@ def first_solution(engine: Engine, layout: Layout, shift: Floats) -> tuple[Solut
     solution = solve(
         layout.assemble(sums.products),
         sums.tallies["usable"].astype(np.intp),
-        np.bincount(layout.group, sums.products[:, 0, 0], layout.n_groups),
+        np.bincount(layout.group, sums.products[:, 0, 0], layout.n_groups).astype(float),
         coding.present,
         np.tile(shift, (layout.n_groups, 1)),
         coding.precision,

@@ -59,7 +59,7 @@ def _remedy(values: pl.Series) -> str:
         _DATE: "If those are dates, give their form, as in --date-format %d/%m/%Y or --date-format %m/%d/%y.",
         r"^-?\d{1,3}(\.\d{3})+,\d+$": "For a decimal comma with thousands separators, pass --decimal , --thousands .",
         r"^-?\d*,(\d{1,2}|\d{4,})([eE][-+]?\d+)?$|^-?0,\d+$": "If that is a decimal comma, pass --decimal ,",
-        r"^-?\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?$": "Name its thousands separator with --thousands, or its decimal mark with --decimal.",
+        r"^-?\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?$": "Name its marks with --thousands and --decimal.",
         _AMOUNT: "Save the column as plain numbers, without currency signs, percent signs or parentheses.",
     }
     return next(

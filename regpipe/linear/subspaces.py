@@ -31,4 +31,4 @@ def log_volume(columns: Floats, used: Bools) -> Floats:
     """ln det(AᵀA) over the used columns of A."""
     padded = np.concatenate([columns * used[:, None, :], diagonal_matrices(~used)], axis=1)
     with np.errstate(divide="ignore"):
-        return np.asarray(2 * np.log(np.abs(diagonal(np.linalg.qr(padded, mode="r")))).sum(axis=1))
+        return np.asarray(2 * np.log(np.abs(diagonal(np.asarray(np.linalg.qr(padded, mode="r"))))).sum(axis=1))

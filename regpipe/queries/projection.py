@@ -101,7 +101,7 @@ def _form_steps(rows: Rows, forms: Forms, parameters: _Parameters, dialect: Dial
         terms = [f"{entry} * d{feature}" if feature else entry for feature, entry in parameters.matrix[index].items()]
         return f"CAST({dialect.flush(joined('+', terms, '0'))} AS {dialect.double})"
 
-    linear, squares = {}, {}
+    linear, squares = dict[str, str](), dict[str, str]()
     for output in forms.outputs:
         if output.squared:
             parts = {f"f{index}": form(index) for index in range(output.start, output.stop) if parameters.matrix[index]}

@@ -16,7 +16,7 @@ from regpipe.report import plots
 from regpipe.report.plots import figure
 from regpipe.version import VERSION
 
-_MOST_REVIEW, _MOST_TERMS, _MOST_OTHER, _MOST_INPUTS = 100, 60, 15, 8
+_MOST_REVIEW, _MOST_TERMS, _MOST_OTHER, _MOST_INPUTS = 100, 60, 15, 5
 _LONGEST_CELL = 240
 
 
@@ -87,7 +87,8 @@ def _review(review: pl.DataFrame, model: Model, keys: Sequence[str]) -> Table:
     numbered = [name for name in inputs if name == "row_number"]
     others = [name for name in inputs if name not in numbered]
     used = [name for name in others if name in model.design.responses + model.design.predictors]
-    chosen = [*[name for name in others if name not in used][:2], *used][:_MOST_INPUTS]
+    used.sort(key=lambda name: name not in model.design.responses)
+    chosen = [*[name for name in others if name not in used][:1], *used][:_MOST_INPUTS]
     columns = ["review_rank", *keys, *numbered, "reason", *chosen, "fitted", "leverage", "student_residual"]
     return _table(review[columns], _MOST_REVIEW)
 

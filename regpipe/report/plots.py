@@ -48,27 +48,29 @@ def styled() -> Iterator[None]:
 
 def figure(title: str, caption: str, labels: tuple[str, str], draw: Callable[[Axes], object]) -> Plot:
     canvas = FigureCanvasAgg(Figure((4.4, 3.1), 150))
-    axes = canvas.figure.add_axes((0.16, 0.15, 0.81, 0.79), xlabel=labels[0], ylabel=labels[1])
+    axes = canvas.figure.add_axes((0.18, 0.15, 0.78, 0.79), xlabel=labels[0], ylabel=labels[1])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_label_coords(0.5, -0.12)  # Placing labels by measuring the ticks takes a third of the time.
-    axes.yaxis.set_label_coords(-0.15, 0.5)
+    axes.yaxis.set_label_coords(-0.185, 0.5)
     draw(axes)
-    canvas.draw()
+    canvas.draw()  # type: ignore[no-untyped-call]
     file = io.BytesIO()
-    Image.fromarray(np.asarray(canvas.buffer_rgba())).quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
+    pixels = np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
+    Image.fromarray(pixels).quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
     return Plot(title, caption, "data:image/png;base64," + base64.b64encode(file.getvalue()).decode())
 
 
 def cloud(axes: Axes, points: Cloud, slope: float | None = None) -> None:
     """Darker dots stand for more rows, and the flagged rows are drawn on top."""
-    x, y, n = (points.bins[name].cast(pl.Float64).to_numpy() for name in ("x", "y", "n"))
+    x, y, n = (points.bins.filter(is_flagged=False)[name].cast(pl.Float64).to_numpy() for name in ("x", "y", "n"))
     is_dense = n.sum() > 500
     if is_dense:
         axes.scatter(x, y, 7, n, cmap=_DENSITY, norm=LogNorm(1, max(n.max(), 4)), linewidths=0)
     else:
         axes.plot(x, y, "o", color=_INK, markersize=4, alpha=0.75, markeredgewidth=0)
-    axes.plot(*points.flagged, "o", color=_FLAG, markersize=3 if is_dense else 5, markeredgewidth=0)
+    for flagged in (points.bins.filter("is_flagged")["x", "y"], points.flagged):
+        axes.plot(*flagged, "o", color=_FLAG, markersize=3 if is_dense else 5, markeredgewidth=0)
     if slope is not None:
         _guide(axes, lambda x: slope * x)
 
@@ -83,8 +85,8 @@ def _guide(axes: Axes, curve: Callable[[Floats], Floats], style: str = "-") -> N
 
 def quantiles(axes: Axes, points: Cloud) -> None:
     bins = points.bins.sort("x")
-    value, n, flagged = (bins[name].cast(pl.Float64).to_numpy() for name in ("x", "n", "n_flagged"))
-    normal, is_flagged = ndtri((n.cumsum() - n / 2) / n.sum()), flagged > n / 2
+    value, n = (bins[name].cast(pl.Float64).to_numpy() for name in ("x", "n"))
+    normal, is_flagged = ndtri((n.cumsum() - n / 2) / n.sum()), bins["is_flagged"].to_numpy()
     for chosen, colour in ((~is_flagged, _INK), (is_flagged, _FLAG)):
         axes.plot(
             normal[chosen],
@@ -129,3 +131,5 @@ def histogram(axes: Axes, values: pl.Series) -> None:
     padding = 1e-6 * np.abs(finite).max(initial=1e-6)  # Values that differ only by rounding share a bar.
     span = (finite.min() - padding, finite.max() + padding) if len(finite) else None
     axes.stairs(*np.histogram(finite, 40, span), fill=True, color=_INK)
+    axes.set_yscale("symlog", linthresh=1, linscale=0.3)  # Or the few odd groups could not be seen.
+    axes.yaxis.set_major_formatter("{x:,.0f}")

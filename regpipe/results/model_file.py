@@ -153,7 +153,7 @@ def _model(document: _Document, path: Path, resources: Resources) -> Model:
 
     def array(name: str, dtype: type, width: int | None = None) -> Any:
         values = table[name] if width is None else table[name].explode()
-        result = values.cast(pl.Float64).to_numpy().astype(dtype, copy=False)
+        result: Any = values.cast(pl.Float64).to_numpy().astype(dtype, copy=False)
         if width is not None and not np.isfinite(result).all():
             raise ValueError(f"{name} has values that are not numbers")
         return result if width is None else result.reshape(table.height, width)

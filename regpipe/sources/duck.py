@@ -127,7 +127,7 @@ class Filtered(Source):
         index = pl.int_range(batch.height, eager=True).alias("regpipe_index")
         with users_sql("--where failed"):
             self.connection.register("regpipe_batch", pl.DataFrame([*named, index]).to_arrow())
-            return self.connection.sql(self.sql).pl().to_series().sort()
+            return pl.DataFrame(self.connection.sql(self.sql).pl()).to_series().sort()
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:
         for batch in self.source.chunks(list(dict.fromkeys([*positions, *self.named])), rows):

@@ -132,7 +132,7 @@ def _arrow(paths: Sequence[Path], labels: Sequence[str], reading: Reading) -> So
 def _arrow_batches(reader: Any) -> Iterator[Any]:
     if isinstance(reader, pa.ipc.RecordBatchFileReader):
         return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(reader)
+    return (batch for batch in reader)
 
 
 def _frame(source: Any, reading: Reading) -> Source:

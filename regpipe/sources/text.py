@@ -68,7 +68,8 @@ def _as_utf8(path: Path, compression: str | None, reading: Reading) -> Path:
 
 def _not_text(file: str, reading: Reading) -> InputError:
     return InputError(
-        f"{file} is not {reading.options.encoding} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        f"{file} is not {reading.options.encoding} text. Name its encoding, "
+        "as in --encoding cp1252 or --encoding utf-16."
     )
 
 
