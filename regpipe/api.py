@@ -15,10 +15,11 @@ import polars as pl
 from regpipe.engines.open import resources_for
 from regpipe.errors import InputError
 from regpipe.fitting.score import as_sql
+from regpipe.glossary import TABLES
 from regpipe.jobs import Outcome, run_fit, run_score
 from regpipe.names import resolve
 from regpipe.options import FitOptions, ScoreOptions, SourceOptions, arguments, validate
-from regpipe.queries.dialects import DIALECTS
+from regpipe.queries.dialects import DIALECTS, DUCKDB
 from regpipe.results import tables
 from regpipe.results.folder import RUN_FILE, read_run
 from regpipe.results.model_file import MODEL_FILE, load_model
@@ -43,6 +44,8 @@ class Result:
 
     def table(self, name: str) -> pl.LazyFrame:
         """Any table of the result, by name."""
+        if name not in TABLES:
+            return self.query(f"FROM {DUCKDB.quote(name)}").lazy()
         return tables.scan(tables.table_path(self.path, self.run, name))
 
     def _read(self, name: str) -> pl.DataFrame:
@@ -150,10 +153,15 @@ def fit(options: FitOptions) -> Result:
 @_takes(ScoreOptions)
 def score(options: ScoreOptions) -> Result:
     """Score `source` with `model`: a result, its folder or its model.json."""
-    model = options.model.path if isinstance(options.model, Result) else options.model
+    return _run(run_score, replace(options, model=_location(options.model)))
+
+
+def _location(model: object) -> str | Path:
+    if isinstance(model, Result):
+        return model.path
     if not isinstance(model, str | Path):
         raise InputError(f"A model is a result, its folder or its {MODEL_FILE}, and not {type(model).__name__}.")
-    return _run(run_score, replace(options, model=model))
+    return model
 
 
 def load(path: str | Path) -> Result:
@@ -164,7 +172,7 @@ def load(path: str | Path) -> Result:
 
 
 def to_sql(
-    model: str | Path,
+    model: Result | str | Path,
     table: str,
     dialect: DialectName = "duckdb",
     *,
@@ -172,6 +180,6 @@ def to_sql(
     no_response: bool = False,
 ) -> str:
     """One SELECT that scores `table` with the model in this folder or file."""
-    fitted = load_model(model, resources_for(SourceOptions()))
+    fitted = load_model(_location(model), resources_for(SourceOptions()))
     columns = [keep] if isinstance(keep, str) else keep
     return as_sql(fitted, table, DIALECTS[resolve(dialect, DIALECTS, "dialect")], columns, not no_response)

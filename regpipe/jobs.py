@@ -17,7 +17,7 @@ from regpipe.engines.base import Engine
 from regpipe.engines.open import engine_name, open_engine, resources_for
 from regpipe.engines.sink import write_parquet
 from regpipe.errors import InputError
-from regpipe.fitting.fit import fit
+from regpipe.fitting.fit import Fit, fit
 from regpipe.fitting.row_table import kept_columns
 from regpipe.fitting.score import STATUSES, score
 from regpipe.fitting.tables import coefficients_table, models_table
@@ -27,6 +27,7 @@ from regpipe.formula.syntax import Call, column_names, walk
 from regpipe.glossary import describe
 from regpipe.names import fold, redact
 from regpipe.options import FitOptions, ScoreOptions
+from regpipe.parallel import import_meanwhile
 from regpipe.progress import Journal
 from regpipe.results.folder import FORMAT_VERSION, RUN_FILE, Staging, staging, write_run
 from regpipe.results.model_file import MODEL_FILE, load_model, model_path, save_model
@@ -44,47 +45,47 @@ class Outcome:
 
 def run_fit(options: FitOptions, out: Path) -> Outcome:
     formula, journal = parse(options.formula), Journal()
-    files = ["coefficients.parquet", "models.parquet", MODEL_FILE]
-    with _staging(
-        options, out, files + ([] if options.no_rows or options.out_table else ["diagnostics.parquet"])
-    ) as stage:
-        reading = reading_for_fit(options, formula, stage.scratch)
-        with open_engine(options.source, reading, journal, options.out_table) as engine:
-            design = checked_design(engine, formula, options)
-            keep = kept_columns(engine.columns, options.keep)
-            fitted = fit(engine, design, keep, options, stage.folder)
-            model = fitted.model
-            tables = {
-                "coefficients": coefficients_table(model),
-                "models": models_table(model, fitted.solution, fitted.first_pass, fitted.row_pass),
-            }
-            facts: dict[str, Any] = {
-                "rows": {"total": sum(fitted.counts.values()), **fitted.counts},
-                "flagged": int(fitted.row_pass["n_flagged"].sum()) if fitted.row_pass else None,
-                "groups": list(tables["models"].columns[: len(design.by)]),
-                "refining_passes": fitted.refining_passes,
-                "verification": fitted.verification,
-                "findings": [],
-            }
-            if options.audit or options.segment:
-                from regpipe.audit.audit import audit
-                from regpipe.report.page import write_report
+    row_table = None if options.no_rows else "diagnostics"
+    files = [f"{name}.parquet" for name in ("coefficients", "models", not options.out_table and row_table) if name]
+    with (
+        _staging(options, out, [MODEL_FILE, *files]) as stage,
+        open_engine(
+            options.source, reading_for_fit(options, formula, stage.scratch), journal, options.out_table
+        ) as engine,
+    ):
+        design, keep = checked_design(engine, formula, options), kept_columns(engine.columns, options.keep)
+        import_meanwhile("scipy.special", *(["duckdb", "regpipe.report.page"] if options.audit else []))
+        fitted = fit(engine, design, keep, options, stage.folder)
+        tables = {
+            "coefficients": coefficients_table(fitted.model),
+            "models": models_table(fitted.model, fitted.solution, fitted.first_pass, fitted.row_pass),
+        }
+        facts = _facts(fitted, tables["models"])
+        if options.audit or options.segment:
+            from regpipe.audit.audit import audit
 
-                audited = audit(engine, fitted, tables, keep, options)
-                tables, facts["findings"] = audited.tables, audited.findings
-                if options.audit:
-                    with journal.stage("report"):
-                        write_report(
-                            stage.folder / "report.html",
-                            audited,
-                            model,
-                            facts,
-                            _settings(options),
-                            journal.warnings,
-                        )
-            save_model(model, stage.folder)
-            row_table = None if options.no_rows else "diagnostics"
-            return Outcome(_publish("fit", engine, stage, options, row_table, tables, facts), fitted.notable)
+            audited = audit(engine, fitted, tables, keep, options)
+            tables, facts["findings"] = audited.tables, audited.findings
+        if options.audit:
+            from regpipe.report.page import write_report
+
+            with journal.stage("report"):
+                write_report(
+                    stage.folder / "report.html", audited, fitted.model, facts, _settings(options), journal.warnings
+                )
+        save_model(fitted.model, stage.folder)
+        return Outcome(_publish("fit", engine, stage, options, row_table, tables, facts), fitted.notable)
+
+
+def _facts(fitted: Fit, models: pl.DataFrame) -> dict[str, Any]:
+    return {
+        "rows": {"total": sum(fitted.counts.values()), **fitted.counts},
+        "flagged": int(fitted.row_pass["n_flagged"].sum()) if fitted.row_pass else None,
+        "groups": models.columns[: len(fitted.model.design.by)],
+        "refining_passes": fitted.refining_passes,
+        "verification": fitted.verification,
+        "findings": [],
+    }
 
 
 def run_score(options: ScoreOptions, out: Path) -> Outcome:

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from regpipe.errors import InputError
@@ -86,3 +87,10 @@ def shown(value: object, digits: int = 4) -> str:
     if not isinstance(value, float):
         return str(value)
     return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0:.{digits}g}"
+
+
+def refuse_lookalikes(names: Collection[str], where: str) -> None:
+    """DuckDB and Spark would take either of two names that differ only in case for the first."""
+    lower = Counter(name.lower() for name in names)
+    if alike := [name for name in names if lower[name.lower()] > 1]:
+        raise InputError(f"{listing(alike)} differ only in letter case, which {where} cannot tell apart. Rename one.")

@@ -1,6 +1,6 @@
 """Every option, defined once for the command line, the Python API and pipeline steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,9 @@ EngineName = Literal["duckdb", "postgres", "spark"]
 
 
 def _as_list(value: object) -> object:
-    return (value,) if isinstance(value, str) else value
+    if value is None or isinstance(value, str):
+        return () if value is None else (value,)
+    return tuple(value) if isinstance(value, Iterable) else value
 
 
 def _statistics(value: Any) -> tuple[str, ...]:
@@ -172,6 +174,8 @@ class FitOptions(RunOptions):
     def __post_init__(self) -> None:
         if self.cluster and self.se not in ("classical", "hc1"):
             raise InputError(f"Clustered errors are HC1, so --cluster cannot go with --se {self.se}.")
+        if self.stats and self.no_rows and not self.audit:
+            raise InputError("--stats adds columns to the row table, which --no-rows leaves out.")
         if self.order_by and not self.audit:
             raise InputError("--order-by serves the audit's test of serial correlation. Add --audit.")
 

@@ -22,8 +22,9 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def blas_threads(count: int) -> AbstractContextManager[object]:
-    limit: AbstractContextManager[object] = _thread_pools().limit(limits=count)
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """Chunks are what is spread over the cores. BLAS's own threads would compete, and could change last digits."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
     return limit
 
 

@@ -44,13 +44,20 @@ SELECT *,
     df > 1 AND std_residual IS NOT NULL AS is_testable
 FROM $previous;
 
+-- name: without_dffits
+-- With one degree of freedom no sigma is left once a row is deleted, so the whole fit's stands in for it.
+SELECT *,
+    leverage = 1 OR is_testable
+        OR COALESCE(squared_residual * leverage_odds > influence_threshold * influence_threshold, FALSE)
+        AS is_influential_anyway
+FROM $previous;
+
 -- name: flagged
 -- A testable row with no studentized residual is the only one off an exact fit: its statistic is infinite.
 SELECT *,
     CASE WHEN in_fit THEN COALESCE(ABS(student_residual) > outlier_threshold, is_testable) END AS is_outlier,
     leverage > leverage_threshold OR leverage = 1 AS is_high_leverage,
-    CASE WHEN in_fit THEN COALESCE(ABS(dffits) > influence_threshold, leverage = 1 OR is_testable) END
-        AS is_influential,
+    CASE WHEN in_fit THEN COALESCE(ABS(dffits) > influence_threshold, is_influential_anyway) END AS is_influential,
     CASE
         WHEN in_fit THEN 'ok'
         WHEN is_missing THEN 'missing'

@@ -304,3 +304,10 @@ def test_explain_returns_to_the_source_for_columns_that_were_not_kept(tmp_path):
 def test_explain_refusals(choice, words):
     with pytest.raises(InputError, match=words):
         regpipe.fit(simulated(0).with_columns(pl.col("y").shift()), "y ~ a").explain(**choice)
+
+
+def test_a_reason_shows_a_date_as_a_date():
+    days = np.arange(200)
+    data = pl.DataFrame({"day": pl.Series(19_000 + days + 3653 * (days == 0)).cast(pl.Date), "y": days + np.sin(days)})
+    reason = regpipe.fit(data, "y ~ day", audit=True).review["reason"][0]
+    assert reason.startswith("day = 2032-01-09, where the other columns suggest 2022-01-0")

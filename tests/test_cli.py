@@ -37,7 +37,7 @@ def test_the_summary(folder):
         "59 of 60 rows fitted. Left out: 1 missing",
         "Intercept",
         "R²",
-        "1 outliers",
+        "outliers: 1",
         "Most notable",
         "Results: model",
     ):
@@ -74,6 +74,9 @@ def test_query_formats(folder):
         "-1.5",
         "-2",
     ]
+    odd = cli("query", "model", "SELECT 1 AS a, 'x'::BLOB AS a", "--format", "json", cwd=folder).stdout
+    assert json.loads(odd) == [{"a": 1, "a_1": "x"}]
+    assert regpipe.load(folder / "model").query("PIVOT (SELECT k, g FROM diagnostics) ON k").columns == ["g", "u", "v"]
     assert json.loads(cli("query", "model", "FROM previous_models", "--format", "json", cwd=folder).stdout) == []
 
 

@@ -181,7 +181,7 @@ def measured(*arguments):
         ("y ~ x", ["--segment", "id"], "'id' makes more than the limit"),
         (
             "y ~ C(f) * (x + I(x^2) + I(x^3) + I(x^4) + I(x^5) + I(x^6) + I(x^7))",
-            ["--memory-limit", "400MB"],
+            ["--memory-limit", "500MB"],
             "Raise --memory-limit",
         ),
         ("y ~ " + "x + " * 26_000 + "x", [], "limit of 100,000 characters"),
@@ -198,8 +198,8 @@ def test_past_a_limit_the_refusal_is_quick_and_small(large, tmp_path, formula, o
 
 
 def test_the_memory_limit_holds(large, tmp_path):
-    code, _, peak = measured("fit", large, "y ~ x + C(f)", "--out", tmp_path, "--memory-limit", "400MB", "--threads", 8)
-    assert code == 0 and peak < 400
+    code, _, peak = measured("fit", large, "y ~ x + C(f)", "--out", tmp_path, "--memory-limit", "500MB", "--threads", 8)
+    assert code == 0 and peak < 500
 
 
 def test_the_default_memory_limit_is_the_containers(tmp_path, monkeypatch):

@@ -343,3 +343,17 @@ def test_outlier_p_value_is_the_t_tail_for_any_size(n):
         pl.DataFrame({"x": random.normal(size=n), "y": y}), "y ~ x", stats="outlier_p_value"
     ).diagnostics.collect()
     assert_close(rows["outlier_p_value"], 2 * stats.t.sf(rows["student_residual"].abs(), n - 3), rtol=1e-10, atol=0)
+
+
+def test_with_one_degree_of_freedom_a_far_row_is_influential(engine):
+    rows = engine.fit(pl.DataFrame({"x": [0.0, 1, 99], "y": [1.0, 3, 2]}), "y ~ x").rows
+    assert (rows["is_influential"].to_list(), rows["dffits"].count()) == ([False, False, True], 0)
+
+
+def test_names_that_differ_only_in_case_are_never_mixed_up():
+    data = simulated(0).with_columns(A=pl.col("b"))
+    result = regpipe.fit(data, "y ~ A", where="abs(c) < 99", by=None)
+    assert_close(result.coefficients["estimate"], regpipe.fit(data, "y ~ b").coefficients["estimate"])
+    for job in (lambda: regpipe.fit(data, "y ~ A", where="A > 0"), lambda: regpipe.to_sql(result, "t")):
+        with pytest.raises(InputError, match="only in letter case"):
+            job()

@@ -62,6 +62,12 @@ def test_the_monthly_example_stops_when_the_data_drifts(examples):
     assert result.query("SELECT DISTINCT run_id FROM previous_coefficients").item() == runs[1]
 
 
+def test_the_monthly_example_stops_at_an_empty_month(examples):
+    with pytest.raises(CheckError, match="has rows"):
+        regpipe.run(examples / "monthly.toml", {"LAST": "2026-10", "THIS": "2027-01"})
+    assert "No row was scored" in regpipe.load(examples.parent / "out" / "deliveries" / "scored").run["warnings"][0]
+
+
 @pytest.mark.server
 def test_the_warehouse_example(examples, postgres):
     table, audit = postgres.load(ROOT / "data" / "deliveries.csv"), postgres.name()
@@ -80,9 +86,7 @@ def test_a_failed_check_exits_1_and_stops_later_steps(pipeline, tmp_path):
         + SECOND
     )
     done = cli("run", path, code=1)
-    assert (
-        "FAILED  error check" in done.stdout and "55" in done.stdout and "failed the check 'error check'" in done.stderr
-    )
+    assert "FAILED  error check" in done.stdout and "55" in done.stdout and "failed 'error check'" in done.stderr
     recorded = regpipe.load(tmp_path / "first").run["checks"]
     assert [(each["severity"], each["passed"]) for each in recorded] == [("error", False), ("warn", False)]
     assert not (tmp_path / "second").exists()

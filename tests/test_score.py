@@ -179,3 +179,23 @@ def test_stored_results_still_open(tmp_path, folder):
     assert_close(result.explain(1).statistics["leverage"], expected["leverage"][0])
     regpipe.fit(given.data, given.formula, result.path, **given.options)
     assert_close(regpipe.load(result.path).query("FROM previous_models")["sigma"], given.expected("model")["sigma"])
+
+
+def test_exported_sql_does_not_round_a_value_to_a_level(engine):
+    run = engine.fit(simulated(0).with_columns(n=pl.int_range(60) % 3), "y ~ a + C(n)", no_rows=True)
+    new = simulated(1, 2).with_columns(n=pl.Series([1.0, 0.5]))
+    assert (
+        engine.exported(run, new)["status"].to_list()
+        == engine.score(run, new).rows["status"].to_list()
+        == ["ok", "unseen_level"]
+    )
+
+
+def test_in_duckdb_no_input_stands_in_for_a_result(duckdb):
+    run = duckdb.fit(simulated(0), "y ~ a")
+    assert set(duckdb.exported(run, simulated(1).with_columns(Status=pl.lit("paid")))["status"]) == {"ok"}
+
+
+def test_a_response_with_no_values_is_missing():
+    scored = regpipe.fit(simulated(0), "y ~ a").score(simulated(1).with_columns(y=pl.lit(None, pl.String)))
+    assert scored.predictions.collect()["fitted", "residual"].count().row(0) == (60, 0)

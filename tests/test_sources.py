@@ -174,3 +174,20 @@ def test_refusals(tmp_path):
     ]:
         with pytest.raises(InputError, match=words):
             regpipe.fit(source, FORMULA, **options)
+
+
+def test_pandas_own_types():
+    import pandas as pd
+
+    frame = DATA.to_pandas()
+    frame = frame.assign(
+        code=frame["f"].map({"p": 10, "q": 20, "r": 999}).astype("category"),
+        band=pd.cut(frame["w"], [0, 1.5, 9]),
+        mixed=[1, "a", None] * 20,
+        b=frame["b"].astype(pd.SparseDtype(float)),
+        month=pd.period_range("2020-01", periods=2, freq="M").repeat(30),
+    )
+    terms = regpipe.fit(frame, "y ~ b + C(code) + band", by=pd.Index(["month"])).coefficients["term"].head(5)
+    assert terms.to_list() == ["Intercept", "b", "C(code)[20]", "C(code)[999]", "band[(1.5, 9.0]]"]
+    with pytest.raises(InputError, match=r"C\(code\)"):
+        regpipe.fit(frame, "y ~ code")

@@ -165,6 +165,12 @@ def test_levels_that_differ_only_in_case_get_a_warning():
     assert "'ZÜRICH' and 'Zürich'" in regpipe.fit(data, FORMULA).run["warnings"][0]
 
 
+@pytest.mark.parametrize("variant", ["Zürich.", "Ｚürich"])
+def test_other_variants_of_a_level_get_a_warning(variant):
+    data = pl.concat([DATA, DATA.tail(1).with_columns(région=pl.lit(variant))])
+    assert variant in regpipe.fit(data, FORMULA).run["warnings"][0]
+
+
 def workbook(path, sheets):
     with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yy"}) as book:
         for name, rows in sheets.items():

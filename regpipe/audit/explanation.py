@@ -1,5 +1,6 @@
 """Why one row stands out: where its leverage comes from, which rows pull it, and what it moves."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -46,7 +47,8 @@ class Explanation:
     coefficient_changes: list[Record]  # term, estimate, estimate_without_row, change, change_in_se
 
     def to_dict(self) -> Record:
-        return asdict(self)
+        plain: Record = json.loads(json.dumps(asdict(self), default=str))  # Dates and decimals become text.
+        return plain
 
 
 def explained_rows(model: Model, layout: Layout) -> Rows:

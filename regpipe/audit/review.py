@@ -1,15 +1,17 @@
 """The flagged rows in the order in which to look at them, each with what makes it odd."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
 from regpipe.audit.points import Points, columns_for
+from regpipe.design.design import Design
 from regpipe.design.lookup import locate
 from regpipe.design.model import Model
 from regpipe.fitting.tables import table
-from regpipe.formula.syntax import label
+from regpipe.formula.syntax import Name, Node, label
 from regpipe.glossary import TABLES
 from regpipe.limits import MAX_MODEL_SIZE
 from regpipe.linear.arrays import column_squares, ratio, row_squares
@@ -76,6 +78,11 @@ def _numeric_reasons(model: Model, points: Points) -> Iterator[tuple[str, str]]:
     share = np.nan_to_num(points.weight[:, None] * ratio(pull**2, precision)) * is_numeric
     expected = values - ratio(pull, precision * (1 - leverage[:, None] + share).round(12))
     labels = [*coding.labels, label(design.response)]
+    variables = [*(term.variables for term in terms), (design.response,)]
+
+    def spell(column: int, value: float, digits: int) -> str:
+        return _spelled(design, variables[column], float(value), digits)
+
     mean = model.shift[:, :-1] + ratio(model.root[:, 0], np.sqrt(model.total_weight)[:, None]) * design.intercept
     spread = np.sqrt(ratio(column_squares(model.root[:, int(design.intercept) :]), model.total_weight[:, None]))
     distance = np.nan_to_num(ratio(np.abs(points.values - mean[group]), spread[group])) * is_plain[:-1]
@@ -86,17 +93,30 @@ def _numeric_reasons(model: Model, points: Points) -> Iterator[tuple[str, str]]:
         )
         if (is_consistent or np.isnan(expected[row, driver])) and distance[row, far]:
             where = f"{distance[row, far]:.3g} standard deviations from {'its mean' if design.intercept else 'zero'}"
-            yield labels[far], f"{labels[far]} = {shown(values[row, far], 6)} is {where}"
+            yield labels[far], f"{labels[far]} = {spell(far, values[row, far], 6)} is {where}"
         elif np.isnan(expected[row, driver]) or not share[row, driver]:
             yield labels[-1], "The row has so much weight that the model follows it"
         else:
-            given, suggested = _distinguishable(values[row, driver], expected[row, driver])
+            digits = _digits_to_tell(values[row, driver], expected[row, driver])
+            given, suggested = (
+                spell(driver, values[row, driver], max(digits, 5)),
+                spell(driver, expected[row, driver], digits),
+            )
             yield labels[driver], f"{labels[driver]} = {given}, where the other columns suggest {suggested}"
 
 
-def _distinguishable(given: float, expected: float) -> tuple[str, str]:
-    digits = int(np.clip(np.log10(abs(given) / (abs(given - expected) or np.inf) + 1) + 3, 3, 15))
-    return shown(given, max(digits, 5)), shown(expected, digits)
+def _digits_to_tell(given: float, expected: float) -> int:
+    return int(np.clip(np.log10(abs(given) / (abs(given - expected) or np.inf) + 1) + 3, 3, 15))
+
+
+def _spelled(design: Design, variables: Sequence[Node], value: float, digits: int) -> str:
+    """A column's value. Days and seconds since 1970 are shown as the dates and times that they stand for."""
+    kinds = [design.columns[node.name].kind if isinstance(node, Name) else "" for node in variables]
+    seconds = round(value) * 86_400 if kinds == ["date"] else round(value)
+    if kinds not in (["date"], ["timestamp"], ["instant"]) or not -6e10 < seconds < 2e11:
+        return shown(value, digits)
+    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return str(moment.date() if kinds == ["date"] else moment)
 
 
 def _rare_levels(model: Model, found: pl.DataFrame, answers: Mapping[str, pl.DataFrame]) -> Sequence[tuple[str, str]]:

@@ -84,11 +84,9 @@ def command(
 
 
 def _limit_threads(threads: int | None) -> None:
-    """These libraries size their pools when they are imported."""
+    """Polars sizes its pool when it is imported."""
     if threads:
-        os.environ.update(
-            dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
-        )
+        os.environ["POLARS_MAX_THREADS"] = str(threads)
 
 
 def _show_version(wanted: bool) -> None:

@@ -13,7 +13,7 @@ _MOST_ROWS = 8
 
 def print_explanation(explanation: Explanation, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(explanation.to_dict(), indent=2, default=str))
+        print(json.dumps(explanation.to_dict(), indent=2))
         return
     statistics = explanation.statistics
     flags = [name.removeprefix("is_").replace("_", " ") for name, value in statistics.items() if value is True]

@@ -10,6 +10,7 @@ import polars as pl
 from regpipe.cli import terminal
 from regpipe.names import printable
 from regpipe.progress import log
+from regpipe.sources.duck import portable
 
 _MOST_TABLE_ROWS = 1000
 _BATCH_ROWS = 50_000
@@ -55,8 +56,8 @@ def _csv(relation: duckdb.DuckDBPyRelation) -> None:
 
 
 def _json(relation: duckdb.DuckDBPyRelation) -> None:
-    separator = "[\n"
-    for batch in _batches(relation):
+    named, separator = relation.set_alias("result").project("*"), "[\n"  # This numbers repeated names.
+    for batch in _batches(portable(named, "BLOB")):
         if batch.height:
             emit(separator + batch.write_ndjson().rstrip("\n").replace("\n", ",\n"))
             separator = ",\n"

@@ -13,6 +13,17 @@ from regpipe.cli.logs import configure
 from regpipe.errors import RegpipeError
 from regpipe.progress import log
 
+# Libraries read these when they are imported, so they are the command line's to set, and not a host program's.
+_LIBRARY_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",  # regpipe would not use its threads.
+    "PYDANTIC_DISABLE_PLUGINS": "__all__",  # Looking for them reads every installed package's metadata.
+    "POLARS_CSV_CHUNK_SIZE": "2000000",  # These keep less text and fewer rows waiting in memory.
+    "POLARS_CSV_CHUNK_PREFETCH_LIMIT": "4",
+    "POLARS_INFLIGHT_SINK_MORSEL_LIMIT": "2",
+    "POLARS_DEFAULT_LINEARIZER_BUFFER_SIZE": "1",
+    "POLARS_DEFAULT_DISTRIBUTOR_BUFFER_SIZE": "1",
+}
+
 
 def main() -> NoReturn:
     code = _run()
@@ -32,10 +43,8 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 def _run() -> int:
     gc.disable()  # A run makes few cycles, and looking for them among the libraries' objects slows each import.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    os.environ.setdefault(
-        "OPENBLAS_THREAD_TIMEOUT", "8"
-    )  # Idle threads sleep at once, and leave the cores to the workers.
+    for name, value in _LIBRARY_SETTINGS.items():
+        os.environ.setdefault(name, value)
     sys.setswitchinterval(2e-4)  # A worker that returns from numpy or Polars should not wait long for the interpreter.
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):

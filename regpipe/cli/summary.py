@@ -44,8 +44,8 @@ def _fit(result: Result) -> None:
             + (f"clustered by {settings['cluster']}" if settings["cluster"] else settings["se"].upper())
         )
     if run["flagged"] is not None:
-        counts = ", ".join(f"{models[column].sum():,} {words}" for column, words in _FLAGS.items())
-        heading(f"Flagged: {run['flagged']:,} rows ({run['flagged'] / run['rows']['ok']:.2%})")
+        counts = ", ".join(f"{words}: {models[column].sum():,}" for column, words in _FLAGS.items())
+        heading(f"Flagged rows: {run['flagged']:,} ({run['flagged'] / run['rows']['ok']:.2%})")
         line(counts)
     if settings["audit"]:
         review = result.review.head(5)

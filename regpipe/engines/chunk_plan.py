@@ -14,8 +14,6 @@ from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows, computed_features, input_columns, screening_steps
 from regpipe.queries.steps import select_list
 
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-
 
 class ChunkPlan:
     def __init__(self, rows: Rows, wanted: Iterable[str]) -> None:
@@ -38,13 +36,8 @@ class ChunkPlan:
         for layer in filter(None, (self.inputs, self.features, *(step.added for step in rows.statistics))):
             log.debug("SELECT %s", select_list(layer))
 
-    def __call__(self, start: int, source: pl.DataFrame) -> Chunk:
-        rows, row_number = self.rows, np.arange(start + 1, start + 1 + source.height)
-        source = source.hstack([pl.Series("row_number", row_number)])
-        if rows.sample < 1:  # Evenly spread, and in step with no period that the data may have.
-            lot = row_number * _GOLDEN_RATIO
-            source = source[np.flatnonzero(lot - np.floor(lot) < rows.sample)]
-        chunk = Chunk(source.rechunk())
+    def __call__(self, source: pl.DataFrame) -> Chunk:
+        rows, chunk = self.rows, Chunk(source.rechunk())
         chunk.extend(self.inputs)
         if rows.keys_only:
             return chunk

@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -21,7 +22,7 @@ from regpipe.engines.chunk_plan import ChunkPlan
 from regpipe.engines.partials import answerer
 from regpipe.engines.sink import sink_parquet
 from regpipe.limits import Resources
-from regpipe.parallel import blas_threads, ordered_map
+from regpipe.parallel import ordered_map
 from regpipe.progress import Journal, log
 from regpipe.queries.asks import Ask, top
 from regpipe.queries.dialects import POLARS
@@ -38,6 +39,7 @@ T = TypeVar("T")
 CHUNK_ROWS = 245_760
 _CHUNK_VALUES = 2_750_000
 _STATISTICS_WIDTH = 8
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Embedded(Engine):
@@ -51,6 +53,7 @@ class Embedded(Engine):
         self.columns, self.doubts = source.columns, source.doubts
         self._database: duckdb.DuckDBPyConnection | None = None
         self._opening = Lock()
+        self._samples: dict[object, pl.DataFrame] = {}
 
     def _cursor(self) -> "duckdb.DuckDBPyConnection":
         from regpipe.sources.duck import connect
@@ -66,18 +69,31 @@ class Embedded(Engine):
     def _map(self, rows: Rows, used: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
         """The result of `work` on each chunk of `rows`, in order. `used` is all the SQL that it runs."""
         plan = ChunkPlan(rows, names_in(" ".join(used)))
-        size = _chunk_rows(rows)
-        positions = [column.position for column in rows.source_columns]
+        chunks = self._sample(rows) if rows.sample < 1 else self._numbered(rows)
+        yield from ordered_map(lambda chunk: work(plan(chunk)), chunks, self.resources.workers)
 
-        def numbered() -> Iterator[tuple[int, pl.DataFrame]]:
-            start = 0
-            for chunk in islice(self.source.chunks(positions, size), 1 if rows.head else None):
-                yield start, chunk
-                start += chunk.height
-                self.journal.advance(start, self.source.height)
+    def _numbered(self, rows: Rows) -> Iterator[pl.DataFrame]:
+        chunks, done = self.source.chunks([column.position for column in rows.source_columns], _chunk_rows(rows)), 0
+        for chunk in islice(chunks, 1 if rows.head else None):
+            yield chunk.hstack([pl.Series("row_number", np.arange(done + 1, done + 1 + chunk.height))])
+            done += chunk.height
+            self.journal.advance(done, self.source.height)
 
-        with blas_threads(1):
-            yield from ordered_map(lambda item: work(plan(*item)), numbered(), self.resources.workers)
+    def _sample(self, rows: Rows) -> Iterator[pl.DataFrame]:
+        """Rows that are evenly spread, and in step with no period that the data may have. A small one is kept."""
+        key, parts, size = (rows.sample, *rows.source_columns), list[pl.DataFrame](), 0
+        if key not in self._samples:
+            for chunk in self._numbered(rows):
+                lot = chunk["row_number"].to_numpy() * _GOLDEN_RATIO
+                parts.append(chunk[np.flatnonzero(lot - np.floor(lot) < rows.sample)])
+                size += parts[-1].height * chunk.width
+                if size > 2 * _CHUNK_VALUES:
+                    yield from parts
+                    parts = []
+            if size > 2 * _CHUNK_VALUES:
+                return
+            self._samples[key] = pl.concat(parts)
+        yield from self._samples[key].iter_slices(_chunk_rows(rows))
 
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         answers = [answer_to(ask, rows) for ask in asks]
@@ -140,5 +156,9 @@ class Embedded(Engine):
 def _chunk_rows(rows: Rows) -> int:
     """This depends on the model alone, so that no setting changes the order of the sums."""
     width = len(rows.keep) + len(rows.keys) + (0 if rows.keys_only else len(rows.features))
-    width += _STATISTICS_WIDTH * bool(rows.statistics) + (len(rows.projection.forms.outputs) if rows.projection else 0)
+    if rows.projection:
+        forms, scalars = rows.projection.forms, rows.projection.scalars.values()
+        width += (
+            _STATISTICS_WIDTH + len(forms.outputs) + sum(len(values) > 1 for values in scalars) + 4 * len(rows.keys)
+        )
     return rows.head or min(CHUNK_ROWS, max(1024, _CHUNK_VALUES // width))

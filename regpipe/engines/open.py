@@ -10,7 +10,7 @@ from regpipe.engines.base import Engine
 from regpipe.errors import InputError
 from regpipe.limits import Resources, available_memory
 from regpipe.options import EngineName, SourceOptions
-from regpipe.parallel import blas_threads
+from regpipe.parallel import single_threaded_blas
 from regpipe.progress import Journal
 from regpipe.sources.base import Reading
 
@@ -47,7 +47,7 @@ def open_engine(source: object, reading: Reading, journal: Journal, out_table: s
         raise InputError("--out-table is for PostgreSQL and Spark. With this source, the rows go to --out.")
     with journal.stage("open"):
         engine = _engine(name, source, reading, journal, out_table)
-    with closing(engine), blas_threads(reading.resources.threads):
+    with closing(engine), single_threaded_blas():
         yield engine
 
 

@@ -15,23 +15,40 @@ from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import query, select_list
 
+_MOST_CELLS_FOR_BLAS = 1000
+
 KeyedSql = Callable[[str, pl.DataFrame], pl.DataFrame]
 
 
 def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Callable[[Chunk], Any]:
     if isinstance(ask, Select):
-        log.debug("%s", ask.sql)
-        return lambda chunk: chunk.query(ask.sql)
+        return _selection(ask)
     if isinstance(ask, Totals):
         return _totals(ask)
     assert isinstance(ask, Moments) and rows.layout
-    products = _moments(ask, rows.layout.n_cells > 1, keyed_sql)
+    # What a projection gives is in numpy already, so BLAS sums it unless that takes a call for each of many cells.
+    in_sql = ask.is_narrow and (rows.projection is None or rows.layout.n_cells > _MOST_CELLS_FOR_BLAS)
+    products = _moments(ask, in_sql, rows.layout.n_cells > 1, keyed_sql)
     tallies = _totals(Totals(ask.tallies, rows.layout.n_groups)) if ask.tallies else lambda _: None
     return lambda chunk: (products(chunk), tallies(chunk))
 
 
 def _chosen(chunk: Chunk, where: str, key: str, used: str) -> Chunk:
     return chunk.where(f"({where}) AND ({key}) IS NOT NULL", names_in(f"{key} {used}"))
+
+
+def _selection(ask: Select) -> Callable[[Chunk], pl.DataFrame]:
+    log.debug("%s", ask.sql)
+    empty: list[pl.DataFrame] = []
+
+    def partial(chunk: Chunk) -> pl.DataFrame:
+        if ask.where == "TRUE" or chunk.evaluate([ask.where])[0].any():
+            return chunk.query(ask.sql)
+        if not empty:  # Most chunks have no flagged row, and need no query to say so.
+            empty.append(chunk.query(ask.sql))
+        return empty[0]
+
+    return partial
 
 
 def _totals(ask: Totals) -> Callable[[Chunk], Partial]:
@@ -58,7 +75,7 @@ def _totals(ask: Totals) -> Callable[[Chunk], Partial]:
     return partial
 
 
-def _moments(ask: Moments, by_cell: bool, keyed_sql: KeyedSql) -> Callable[[Chunk], Partial]:
+def _moments(ask: Moments, in_sql: bool, by_cell: bool, keyed_sql: KeyedSql) -> Callable[[Chunk], Partial]:
     factors = ask.factors(POLARS)
     used = " ".join(factors.values())
 
@@ -75,7 +92,7 @@ def _moments(ask: Moments, by_cell: bool, keyed_sql: KeyedSql) -> Callable[[Chun
             root.to_numpy() if ask.root_weight else None,
         )
 
-    if not ask.is_narrow:
+    if not in_sql:
         return by_blas
     sums = ask.products
     sql = query(

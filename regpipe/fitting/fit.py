@@ -29,7 +29,6 @@ from regpipe.linear.solve import DOUBLE_PRECISION, Solution
 from regpipe.linear.thresholds import RULES
 from regpipe.names import listing
 from regpipe.options import FitOptions
-from regpipe.parallel import import_meanwhile
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,6 @@ class Fit:
 
 def fit(engine: Engine, design: Design, keep: Sequence[Column], options: FitOptions, folder: Path) -> Fit:
     stage = engine.journal.stage
-    import_meanwhile("scipy.special")
     with stage("pilot"):
         coding, n_rows = survey(engine, design)
         layout = plan(engine, coding, n_rows)

@@ -21,6 +21,7 @@ from regpipe.queries.asks import tally
 from regpipe.queries.rows import Rows
 
 FEW_CELLS = 300  # So few that all combinations get a cell, whether or not they occur.
+_NOT_WORTH_COUNTING = 40_000
 _MOST_CELLS = 400_000
 
 
@@ -28,9 +29,17 @@ def plan(engine: Engine, coding: Coding, n_rows: int, segment: str | None = None
     order = _largest_first(coding)
     if not segment and (not order or coding.n_groups * _combinations(coding, order) <= FEW_CELLS):
         return _all_combinations(coding, order)
-    layouts = list(_candidates(engine, coding, order, segment))
-    feasible = [layout for layout in layouts if _numbers(layout) <= MAX_MODEL_SIZE]
-    best = min(feasible, key=lambda layout: _cost(layout, n_rows)) if feasible else min(layouts, key=_numbers)
+
+    def rank(layout: Layout) -> tuple[int, float]:
+        return max(_numbers(layout), MAX_MODEL_SIZE), _cost(layout, n_rows)
+
+    layouts = _candidates(engine, coding, order, segment)
+    best = next(layouts)
+    for layout in layouts:
+        if rank(layout) < rank(best):
+            best = layout
+        elif best.cell_factors and _numbers(best) <= MAX_MODEL_SIZE:
+            break  # More cells would only cost more, and counting them takes a pass.
     names = [coding.design.factors[index].name for index in order] + ([segment] if segment else [])
     engine.resources.require(_numbers(best), f"The levels of {listing(names)} occur in too many combinations")
     return best
@@ -70,7 +79,7 @@ def _cost(layout: Layout, n_rows: int) -> float:
 def _candidates(engine: Engine, coding: Coding, order: tuple[int, ...], segment: str | None) -> Iterator[Layout]:
     for count in range(len(order) + 1):
         factors = order[:count]
-        if count < 2 and not segment:
+        if not segment and (count < 2 or coding.n_groups * _combinations(coding, factors) <= _NOT_WORTH_COUNTING):
             yield _all_combinations(coding, factors)
         elif layout := _occurring(engine, coding, factors, segment):
             yield layout

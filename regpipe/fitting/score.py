@@ -14,7 +14,7 @@ from regpipe.fitting.row_table import kept_columns, output_columns, row_table
 from regpipe.fitting.statistics import score_rows
 from regpipe.fitting.text_columns import not_numbers, refuse_doubtful
 from regpipe.glossary import PREDICTION_CHECKS, TABLES
-from regpipe.names import listing, matches
+from regpipe.names import listing, matches, refuse_lookalikes
 from regpipe.queries.asks import Totals, count
 from regpipe.queries.dialects import DUCKDB, SPARK, Dialect
 from regpipe.queries.projection import lookup_steps, values
@@ -63,6 +63,8 @@ def score(engine: Engine, model: Model, keep: Sequence[str] | None, folder: Path
         table = row_table(engine, folder / "predictions.parquet", rows, columns, own, Totals(sums, 1, "0"), rank_by)
         written = engine.write(table)
     refuse_negative_weights(engine, rows, written.totals)
+    if not written.totals["ok"][0]:
+        engine.journal.warn("No row was scored: the source is empty, or all of its rows have another status than ok.")
     return written
 
 
@@ -79,7 +81,9 @@ def as_sql(model: Model, table: str, dialect: Dialect, keep: Sequence[str] | Non
     # With no name to change, the row is carried whole, so that the table need not have the fitted one's columns.
     if keep is None and all(column.name in output and column.name not in own for column in columns):
         entries[len(passed) : len(passed) + len(columns)] = [dialect.fields("input_row")]
-        passed, columns = [*passed, f"{dialect.whole_row} AS input_row"], []
+        passed, columns = [*passed, f"{dialect.whole_row(own)} AS input_row"], []
+    if not dialect.folds_names:
+        refuse_lookalikes([column.name for column in schema], "the exported SQL")
     if dialect is SPARK and (unsafe := [column.name for column in schema if "${" in column.name]):
         raise InputError(f"Spark would take part of the name {listing(unsafe)} for a variable. Rename the column.")
     rows = replace(score_rows(model, plan_for_any_rows(model.coding)), keep=columns)

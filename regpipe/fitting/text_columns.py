@@ -1,8 +1,7 @@
 """Refusing text that a model would misread: numbers or dates taken for levels, and words taken for numbers."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from regpipe.design.design import Design
 from regpipe.engines.base import Engine
 from regpipe.errors import InputError
 from regpipe.formula.syntax import Factor, quote
-from regpipe.names import MISSING_MARKERS, fold, listing
+from regpipe.names import MISSING_MARKERS, listing
 from regpipe.queries.asks import Select
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import ROWS
@@ -33,8 +32,8 @@ def refuse_doubtful(engine: Engine, design: Design, more_keys: Collection[str] =
             raise InputError(doubt.message)
     for name in design.numbers:
         if design.columns[name].kind == "text":
-            role = "the response" if name in design.responses else "weights" if name == design.weights else "arithmetic"
-            raise not_numbers(engine, design, name, f"is text, and {role} must be numbers")
+            role = "the response" if name in design.responses else "a weight" if name == design.weights else "a term"
+            raise not_numbers(engine, design, name, f"is text, and {role} needs numbers")
 
 
 def not_numbers(engine: Engine, design: Design, name: str, problem: str, otherwise: str = "") -> InputError:
@@ -64,7 +63,7 @@ def _remedy(values: pl.Series) -> str:
     }
     return next(
         (remedy for pattern, remedy in remedies.items() if values.str.contains(pattern).any()),
-        "Correct it or, if its row is no observation, leave that out: --skip-rows for a title, "
+        "Correct it or, if it is in a row of a file that is no observation, pass --skip-rows for a title, "
         "--skip-after-header for a row of units, --skip-footer for totals or notes.",
     )
 
@@ -89,14 +88,12 @@ def check_levels(engine: Engine, design: Design, factor: Factor, counts: pl.Data
 
 def warn_of_variants(engine: Engine, name: str, values: pl.Series) -> None:
     values = values.drop_nulls()
-    plain = values.str.strip_chars().str.to_lowercase().str.normalize("NFC")
-    spellings: Mapping[str, list[str]] = defaultdict(list)
-    for value in values.filter(plain.is_duplicated()).sort().head(_SAMPLE):
-        spellings[fold(value)].append(value)
-    if alike := [listing(each) for each in spellings.values() if len(each) > 1]:
+    plain = values.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" \t.,;")
+    spellings = pl.DataFrame({"value": values, "plain": plain}).filter(plain.is_duplicated()).sort("plain", "value")
+    if alike := [listing(each["value"]) for each in spellings.head(_SAMPLE).partition_by("plain")]:
         engine.journal.warn(
-            f"Column {name!r} has values that differ only in letter case, spaces or the form of accents, "
-            f"and they are kept apart: {'; '.join(alike[:3])}."
+            f"Column {name!r} has values that differ only in letter case, spaces, a stop or the form of their "
+            f"letters, and they are kept apart: {'; '.join(alike[:3])}."
         )
 
 

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,21 +39,26 @@ def _is_remote(step: Step, check: Check) -> bool:
     return step.options.out_table is not None and reads_rows(check.sql)
 
 
-def check_syntax(step: Step) -> None:
-    import duckdb
+@contextmanager
+def _blaming(step: Step, check: Check) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Step {step.name!r}, check {check.name!r}: {error}") from None
 
-    from regpipe.sources.duck import users_sql
+
+def check_syntax(step: Step) -> None:
+    from regpipe.sources.duck import require_select, users_sql
 
     for check in step.checks:
         if not _is_remote(step, check):
-            with users_sql(f"Step {step.name!r}, check {check.name!r}"):
-                if [item.type for item in duckdb.extract_statements(check.sql)] != [duckdb.StatementType.SELECT]:
-                    raise InputError(f"Step {step.name!r}, check {check.name!r}: give one SELECT statement.")
+            with _blaming(step, check), users_sql("Its SQL is not valid"):
+                require_select(check.sql)
 
 
 def run_check(step: Step, check: Check, result: Result) -> Verdict:
     resources = resources_for(step.options)
-    try:
+    with _blaming(step, check):
         if not _is_remote(step, check):
             with query(result.path, result.run, check.sql, resources) as relation:
                 return Verdict(check, relation.limit(_ROWS_SHOWN).pl())
@@ -59,5 +66,3 @@ def run_check(step: Step, check: Check, result: Result) -> Verdict:
             reading = Reading(step.options, resources, Path(scratch))
             with open_engine(step.options.source, reading, Journal()) as engine:
                 return Verdict(check, engine.check(check.sql, result.run["warehouse_tables"], _ROWS_SHOWN))
-    except InputError as error:
-        raise InputError(f"Step {step.name!r}, check {check.name!r}: {error}") from None

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import ConfigDict
 
@@ -95,7 +95,7 @@ def _step(
     is_spark = "spark_url" in entry or fill(str(entry.get("engine")), values) == "spark"
     settings = {key: _filled(key, value, values, is_spark) for key, value in entry.items() if key not in _STEP_KEYS}
     settings |= {key: _beside(folder, key, settings[key], is_spark) for key in _PATH_KEYS if key in settings}
-    options: FitOptions | ScoreOptions = validate(kind, settings | dict(overrides))
+    options = cast(FitOptions | ScoreOptions, validate(kind, settings | dict(overrides)))
     if any(Path(str(step.options.out)).resolve() == Path(str(options.out)).resolve() for step in earlier):
         raise InputError("Another step has this out, and its result would be replaced.")
     if isinstance(options, FitOptions):

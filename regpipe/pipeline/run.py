@@ -50,9 +50,7 @@ def run_steps(steps: Sequence[Step]) -> Iterator[Finished]:
             if check.severity == "warn":
                 log.warning("Check %r of step %r failed.", check.name, step.name, extra={"check": check.name})
         if errors := [check.name for check in failed if check.severity == "error"]:
-            raise CheckError(
-                f"Step {step.name!r} failed the check {listing(errors)}. Its results are in {step.options.out}."
-            )
+            raise CheckError(f"Step {step.name!r} failed {listing(errors)}. Its results are in {step.options.out}.")
 
 
 def plan_steps(steps: Sequence[Step]) -> Iterator[str]:

@@ -114,6 +114,7 @@ class Select(Ask[pl.DataFrame]):
     sql: str
     merge: str
     enough: int | None = None  # The whole pass may stop once the answer has this many rows.
+    where: str = "TRUE"  # The query's own condition, if it gives nothing for a chunk with no such rows.
 
     @property
     def text(self) -> str:
@@ -123,7 +124,9 @@ class Select(Ask[pl.DataFrame]):
 def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
     """The rows that rank first. `order` may use only the columns selected."""
     ending = f"ORDER BY {order} LIMIT {limit}"
-    return Select(f"SELECT {', '.join(columns)} FROM {ROWS} WHERE {where} {ending}", f"SELECT * FROM {ROWS} {ending}")
+    return Select(
+        f"SELECT {', '.join(columns)} FROM {ROWS} WHERE {where} {ending}", f"SELECT * FROM {ROWS} {ending}", where=where
+    )
 
 
 def tally(keys: Sequence[str], most: int, where: str = "TRUE") -> Select:

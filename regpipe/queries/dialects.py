@@ -25,7 +25,6 @@ class Dialect:
     text_type = "VARCHAR"
     fence = ""  # Ends a subquery that the planner must not merge into its parent.
     uniform = "random()"
-    whole_row = "source"
     smallest_scale = SMALLEST_SCALE
     most_columns = 100_000
     folds_names = False
@@ -89,6 +88,10 @@ class Dialect:
         value = self.keys.get(column.kind, "{0}").format(self.reference(column))
         return f"CAST({value} AS {'BIGINT' if column.key_type.is_integer() else self.text_type})"
 
+    def as_sought_key(self, column: Column) -> str:
+        """A key that is only looked up. A cast would round 0.5, in a column that has become double, to a level."""
+        return self.reference(column) if column.kind == "integer" else self.as_key(column)
+
     def apply(self, operation: str, *operands: str) -> str:
         return self.operations[operation].format(*operands)
 
@@ -104,6 +107,10 @@ class Dialect:
 
     def element(self, array: str, index: int) -> str:
         return f"{array}[{index + 1}]"
+
+    def whole_row(self, ours: Iterable[str]) -> str:
+        """The source's row as one value. DuckDB would let one of its columns silently stand in for one of ours."""
+        return f"struct_pack(*COLUMNS(lambda name: lower(name) NOT IN ({', '.join(map(self.string, ours))})))"
 
     def fields(self, row: str) -> str:
         return f"{row}.*"
@@ -126,6 +133,9 @@ class Polars(Dialect):
 
     def reference(self, column: Column) -> str:
         return f"s{column.position}"
+
+    def as_sought_key(self, column: Column) -> str:
+        return self.as_key(column)
 
 
 def _guarded(operation: str) -> str:
@@ -196,6 +206,9 @@ class Postgres(Dialect):
     def array(self, values: Iterable[float]) -> str:
         return "'{" + ",".join(map(repr, values)) + "}'::float8[]"
 
+    def whole_row(self, ours: Iterable[str]) -> str:
+        return "source"
+
     def fields(self, row: str) -> str:
         return f"({row}).*"
 
@@ -210,7 +223,6 @@ class Spark(Dialect):
     name = "spark"
     text_type = "STRING"
     uniform = "rand(0)"
-    whole_row = "struct(source.*)"
     numbers: ClassVar[Mapping[str, str]] = {
         "date": "unix_date({0})",
         **{kind: f"{template} / 1e6" for kind, template in _SPARK_MICROSECONDS.items()},
@@ -233,6 +245,9 @@ class Spark(Dialect):
 
     def element(self, array: str, index: int) -> str:
         return f"{array}[{index}]"
+
+    def whole_row(self, ours: Iterable[str]) -> str:
+        return "struct(source.*)"
 
 
 POLARS, DUCKDB, POSTGRES, SPARK = Polars(), Dialect(), Postgres(), Spark()

@@ -87,11 +87,11 @@ def joined(operator: str, parts: Sequence[str], empty: str) -> str:
 
 
 def input_columns(rows: Rows, dialect: Dialect) -> dict[str, str]:
-    design = rows.design
+    design, as_key = rows.design, dialect.as_sought_key if rows.scoring else dialect.as_key
     return {
         **{kept(column): dialect.reference(column) for column in rows.keep},
         **{design.number(name): dialect.as_number(design.columns[name]) for name in rows.numbers},
-        **{design.key(name): dialect.as_key(design.columns[name]) for name in rows.keys},
+        **{design.key(name): as_key(design.columns[name]) for name in rows.keys},
     }
 
 

@@ -93,7 +93,7 @@ def query(folder: Path, run: Mapping[str, Any], sql: str, resources: Resources) 
     """A user's SELECT over the result's tables, by their bare names."""
     import duckdb
 
-    from regpipe.sources.duck import connect, portable, users_sql
+    from regpipe.sources.duck import connect, portable, require_select, users_sql
 
     views = _views(folder, run)
     with (
@@ -102,9 +102,7 @@ def query(folder: Path, run: Mapping[str, Any], sql: str, resources: Resources) 
         users_sql("The query failed"),
     ):
         connection.execute(f"SET threads = {resources.threads}; SET TimeZone = 'UTC'")
-        statements = connection.extract_statements(sql)
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise InputError("Give one SELECT statement.")
+        require_select(sql)
         for name, view in views.items():
             if mentions(sql, name) or re.search(r"\b(show|information_schema)\b", sql, re.IGNORECASE):
                 connection.execute(f"CREATE VIEW {name} AS {view}")

@@ -106,12 +106,11 @@ class Source(ABC):
 
     def conform(self, batch: pl.DataFrame, height: int, positions: Sequence[int]) -> pl.DataFrame:
         """A batch of one file, with the columns and types of the whole source."""
-        schema = self.schema(positions)
-        if batch.schema == schema:
+        if batch.dtypes == [self.dtypes[p] for p in positions] and batch.columns == list(map(slot, positions)):
             return batch
         return pl.DataFrame(
             batch[name].cast(dtype) if name in batch else pl.Series(name, dtype=dtype).extend_constant(None, height)
-            for name, dtype in schema.items()
+            for name, dtype in self.schema(positions).items()
         )
 
     def chunks(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:

@@ -1,5 +1,6 @@
 """DuckDB as a loader: its database files and relations, and --where on any other source."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import polars as pl
 
 from regpipe.errors import InputError, RegpipeError
 from regpipe.limits import Resources
-from regpipe.names import fold, listing, resolve
+from regpipe.names import fold, listing, refuse_lookalikes, resolve
 from regpipe.options import SourceOptions
 from regpipe.queries.dialects import DUCKDB
 from regpipe.queries.steps import subquery
@@ -42,6 +43,14 @@ def users_sql(what: str) -> Iterator[None]:
         raise (RegpipeError if is_machine else InputError)(f"{what}: {error}") from None
 
 
+def require_select(sql: str) -> None:
+    """DuckDB turns a PIVOT into several statements, so that is tried as a subquery, where it can write nothing."""
+    types = [statement.type for statement in duckdb.extract_statements(sql)]
+    is_pivot = re.search(r"\bpivot\b", sql, re.IGNORECASE) and ";" not in sql.strip().rstrip(";")
+    if types != [duckdb.StatementType.SELECT] and not (is_pivot and duckdb.extract_statements(f"FROM {subquery(sql)}")):
+        raise InputError("Give one SELECT statement.")
+
+
 def choose_table(options: SourceOptions, file: str, tables: Sequence[str]) -> str:
     if options.table:
         return resolve(options.table, tables, "table")
@@ -54,12 +63,12 @@ def frames(relation: duckdb.DuckDBPyRelation, rows: int = _BATCH_ROWS) -> Iterat
     return (pl.DataFrame(batch) for batch in relation.to_arrow_reader(rows))
 
 
-def portable(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Polars has no type for DuckDB's intervals, so they are kept as text."""
-    if not any("INTERVAL" in str(dtype) for dtype in relation.types):
+def portable(relation: duckdb.DuckDBPyRelation, unwanted: str = "INTERVAL") -> duckdb.DuckDBPyRelation:
+    """With the columns of one type as text. Polars has no type for DuckDB's intervals."""
+    if not any(unwanted in str(dtype) for dtype in relation.types):
         return relation
     entries = (
-        f"CAST(#{index} AS VARCHAR) AS {DUCKDB.quote(name)}" if "INTERVAL" in str(dtype) else f"#{index}"
+        f"CAST(#{index} AS VARCHAR) AS {DUCKDB.quote(name)}" if unwanted in str(dtype) else f"#{index}"
         for index, (name, dtype) in enumerate(zip(relation.columns, relation.types, strict=True), 1)
     )
     return relation.project(", ".join(entries))
@@ -119,6 +128,10 @@ class Filtered(Source):
         self.sql = f"SELECT regpipe_index FROM regpipe_batch WHERE {subquery(where)}"
         text = fold(where).replace('""', '"')
         self.named = [position for position, name in enumerate(self.names) if fold(name) in text]
+        words = [
+            self.names[p] for p in self.named if re.search(rf"(?<!\w){re.escape(fold(self.names[p]))}(?!\w)", text)
+        ]
+        refuse_lookalikes(words, "--where")
         everything = range(len(self.names))
         self._passing(pl.DataFrame(schema=source.schema(everything)), everything)
 

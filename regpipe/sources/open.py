@@ -12,9 +12,10 @@ import pyarrow as pa
 from regpipe.errors import InputError
 from regpipe.names import redact
 from regpipe.sources.base import Header, Reading, Source, renamed, slot
+from regpipe.sources.frames import from_frame
 from regpipe.sources.locate import is_url, local_files, s3_files
 from regpipe.sources.parquet import ParquetFiles
-from regpipe.sources.spool import Parts, Spool, in_memory, spooled
+from regpipe.sources.spool import Parts, Spool
 
 _SIGNATURES = {
     b"PAR1": "parquet",
@@ -32,7 +33,7 @@ def open_source(source: object, reading: Reading) -> Source:
         raise InputError("Give --table or --query, and not both.")
     if not isinstance(source, str | Path):
         _refuse_database_options(reading, "a frame")
-        opened = _frame(source, reading)
+        opened = from_frame(source, reading)
     elif is_url(source):
         if not str(source).startswith("s3://"):
             raise InputError(f"regpipe reads s3:// and postgresql:// URLs, and not {redact(str(source))}.")
@@ -133,29 +134,3 @@ def _arrow_batches(reader: Any) -> Iterator[Any]:
     if isinstance(reader, pa.ipc.RecordBatchFileReader):
         return map(reader.get_batch, range(reader.num_record_batches))
     return (batch for batch in reader)
-
-
-def _frame(source: Any, reading: Reading) -> Source:
-    library = type(source).__module__.lstrip("_").split(".")[0]
-    if isinstance(source, pl.DataFrame):
-        return in_memory(source)
-    if isinstance(source, pl.LazyFrame):
-        return spooled(pl.DataFrame(schema=source.collect_schema()), source.collect_batches(), reading.scratch)
-    if library == "duckdb" and hasattr(source, "to_arrow_reader") and hasattr(source, "project"):
-        from regpipe.sources.duck import from_relation
-
-        return from_relation(source, reading)
-    try:
-        if library == "pandas" and hasattr(source, "columns"):
-            has_named_index = any(name is not None and name not in source.columns for name in source.index.names)
-            return in_memory(pl.from_pandas(source.reset_index() if has_named_index else source))
-        if isinstance(source, pa.RecordBatchReader):
-            return spooled(pl.DataFrame(source.schema.empty_table()), map(pl.DataFrame, source), reading.scratch)
-        if isinstance(source, pa.Table | pa.RecordBatch):
-            return in_memory(pl.DataFrame(source))
-    except (pa.ArrowException, ValueError, TypeError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"The frame cannot be converted: {error}") from None
-    raise InputError(
-        "A source is a path, a URL, a Polars, pandas or Spark frame, an Arrow table or a DuckDB relation, "
-        f"and not {type(source).__name__}."
-    )

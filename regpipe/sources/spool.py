@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -52,7 +52,11 @@ class Spool(Source):
 
 def in_memory(frame: pl.DataFrame) -> Spool:
     data = renamed(frame, map(slot, range(frame.width)))
-    return Spool(frame.columns, [Part(data, data.schema, data.height)])
+    source = Spool(frame.columns, [Part(data, data.schema, data.height)])
+    for column, values in zip(source.columns, frame, strict=True):
+        if column.kind == "text" and 0 < values.null_count() == len(values):  # Its type was a library's guess.
+            source.columns[column.position] = replace(column, kind="empty")
+    return source
 
 
 def spooled(empty: pl.DataFrame, batches: Iterable[pl.DataFrame], scratch: Path) -> Spool:
