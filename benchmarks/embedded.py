@@ -14,7 +14,7 @@ from benchmarks.workloads import MAIN, MILLION, SHAPES, Workload
 _PEERS = {
     "tall": ["script", "statsmodels"],
     "wide": ["script", "statsmodels"],
-    "groups": ["script", "statsmodels", "polars_ds"],
+    "groups": ["script", "statsmodels", "polars_ds", "script_by_frames"],
     "factor": ["script"],
     "small": ["script", "statsmodels"],
 }
@@ -49,12 +49,12 @@ def main(only=""):
     rows = (
         _row(f"{name}: {_size(each)}", _race(each, _PEERS[name]), names) for name, each in MAIN.items() if only in name
     )
-    print_table(["Workload", "regpipe", "Script", "statsmodels", "polars-ds"], rows)
+    print_table(["Workload", "regpipe", "Script", "statsmodels", "polars-ds", "Script, a frame per group"], rows)
 
 
 def shapes(only=""):
     rows = (
-        _row(f"{name}: {_size(each)}", _race(each, ["script"], repeats=1), ["script"])
+        _row(f"{name}: {_size(each)}", _race(each, ["script"], repeats=1, warm_up=0), ["script"])
         for name, each in SHAPES.items()
         if only in name
     )
@@ -70,7 +70,7 @@ def scale(only=""):
                     "small": fit(small, small.write(one), one / "out"),
                     "large": fit(large, large.write(other), other / "out"),
                 }
-                timings = side_by_side(sized, repeats=1)
+                timings = side_by_side(sized, repeats=1, warm_up=0)
             yield [f"{name}: {_size(large)}", timings["small"], timings["large"].against(timings["small"])]
 
     print_table(["Workload", "At its usual size", "At ten times the rows"], rows())

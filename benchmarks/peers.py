@@ -97,6 +97,16 @@ def script(source, out, spec):
     script_on_frame(frame, spec).write_parquet(out, compression="snappy")
 
 
+def script_by_frames(source, out, spec):
+    """The shorter way to write the script for groups: split the frame, and run the ungrouped script on each part."""
+    import polars as pl
+
+    ungrouped = {key: value for key, value in spec.items() if key != "by"}
+    parts = [script_on_frame(part, ungrouped) for part in pl.read_parquet(source).partition_by(spec["by"])]
+    result = pl.concat(parts).sort("id").drop("row_number").with_row_index("row_number", 1)
+    result.write_parquet(out, compression="snappy")
+
+
 def statsmodels_on_frame(frame, spec):
     import pandas as pd
     import statsmodels.api as sm

@@ -50,16 +50,10 @@ def spark():
                 model = LinearRegression(labelCol="y", solver="normal").fit(assembled)
                 found["theirs"] = [model.intercept, *model.coefficients]
 
-            with_rows = call(lambda: api.fit(frame, workload.formula, folder / "out", keep="id"))
-            timings = side_by_side({"ours": call(ours), "theirs": call(theirs), "rows": with_rows}, warm_up=2)
+            timings = side_by_side({"ours": call(ours), "theirs": call(theirs)}, warm_up=8 if predictors < 50 else 1)
         np.testing.assert_allclose(found["ours"], found["theirs"], rtol=1e-7, atol=1e-9)
-        return [
-            f"1M × {predictors}",
-            timings["ours"],
-            timings["theirs"].against(timings["ours"]),
-            timings["rows"],
-        ]
+        return [f"1M × {predictors}", timings["ours"], timings["theirs"].against(timings["ours"])]
 
     with scratch() as folder, servers.local_spark(folder, "4g") as session:
-        header = ["Spark `local[2]`, warm", "regpipe `--no-rows`", "`pyspark.ml`", "regpipe with rows"]
+        header = ["Spark `local[2]`, warm", "regpipe `--no-rows`", "`pyspark.ml`"]
         print_table(header, (row(session, predictors) for predictors in (10, 100)))

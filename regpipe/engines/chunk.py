@@ -8,19 +8,12 @@ from itertools import groupby
 import polars as pl
 
 from regpipe.linear.arrays import Floats
-from regpipe.queries.steps import ROWS
+from regpipe.queries.steps import ROWS, names_in
 
 Layer = Mapping[str, str]  # SQL expressions by name.
 
-_NAME = re.compile(r"[a-z]\w*")
 _AS_DOUBLE = re.compile(r"CAST\((s\d+) AS DOUBLE\)")
 _AS_WRITTEN = pl.QueryOptFlags.none()
-
-
-@lru_cache(20_000)
-def names_in(sql: str) -> tuple[str, ...]:
-    """The words of a query that could be columns."""
-    return tuple(dict.fromkeys(_NAME.findall(sql)))
 
 
 @lru_cache(20_000)

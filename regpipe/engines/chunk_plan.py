@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from regpipe.design.lookup import Lookup
-from regpipe.engines.chunk import Chunk, Program, names_in
+from regpipe.engines.chunk import Chunk, Program
 from regpipe.limits import LARGEST_VALUE
 from regpipe.progress import log
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows, computed_features, input_columns, screening_steps
-from regpipe.queries.steps import select_list
+from regpipe.queries.steps import names_in, select_list
 
 
 class ChunkPlan:

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from regpipe.engines.answers import SelectAnswer, TotalsAnswer, answer_to
 from regpipe.engines.base import NOTABLE_ROWS, Engine, RowTable, Written
-from regpipe.engines.chunk import Chunk, names_in
+from regpipe.engines.chunk import Chunk
 from regpipe.engines.chunk_plan import ChunkPlan
 from regpipe.engines.partials import answerer
 from regpipe.engines.sink import sink_parquet
@@ -27,7 +27,7 @@ from regpipe.progress import Journal, log
 from regpipe.queries.asks import Ask, top
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS
+from regpipe.queries.steps import ROWS, names_in
 from regpipe.sources.base import Source, renamed
 
 if TYPE_CHECKING:

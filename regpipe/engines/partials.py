@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from regpipe.engines.answers import Partial, numbers
-from regpipe.engines.chunk import Chunk, names_in
+from regpipe.engines.chunk import Chunk
 from regpipe.linear.kernel import cross_products
 from regpipe.progress import log
 from regpipe.queries.asks import ONE, Ask, Moments, Select, Totals, counted
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import query, select_list
+from regpipe.queries.steps import names_in, query, select_list
 
 _MOST_CELLS_FOR_BLAS = 1000
 

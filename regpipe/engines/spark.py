@@ -129,8 +129,10 @@ class Spark(Warehouse):
         )
         own = {"chunk": self.partition, "group_id": "group_id", "cell_id": "cell_id"}
         own["counts"] = f"COALESCE(({ask.where}) AND cell_id IS NOT NULL, FALSE)"
-        sql = f"SELECT {select_list(own | factors | tallies)} FROM {ROWS} WHERE group_id IS NOT NULL"
-        task = spark_tasks.summing(list(factors), rows.layout.n_cells, list(tallies), rows.layout.n_groups)
+        sql = f"SELECT {select_list(own | columns | tallies)} FROM {ROWS} WHERE group_id IS NOT NULL"
+        task = spark_tasks.summing(
+            len(ask.columns), ask.shift, rows.layout.n_cells, list(tallies), rows.layout.n_groups
+        )
         answer = MomentsAnswer(ask, rows)
         with reporting():
             sums = self._sql(self.statement(rows, sql)).mapInArrow(task, "chunk int, products binary, totals binary")

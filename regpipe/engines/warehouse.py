@@ -19,7 +19,7 @@ from regpipe.queries.asks import Ask, Moments, Select, Sums, Totals
 from regpipe.queries.dialects import number
 from regpipe.queries.projection import lookup_steps
 from regpipe.queries.rows import Rows, design_steps
-from regpipe.queries.steps import PREVIOUS, Step, chain, query, select_list, subquery
+from regpipe.queries.steps import PREVIOUS, Step, chain, pruned, query, select_list, subquery
 
 STREAM_ROWS = 50_000
 
@@ -55,7 +55,8 @@ class Warehouse(Engine):
         ]
 
     def statement(self, rows: Rows, final: str, more: Sequence[Step] = ()) -> str:
-        return chain(self.origin, [*self.placed(rows), *later_steps(rows), *more], final, self.dialect.fence)
+        links, fence = [*self.placed(rows), *later_steps(rows), *more], self.dialect.fence
+        return chain(self.origin, pruned(links, final) if fence else links, final, fence)
 
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         return [self._answer(rows, ask) for ask in asks]

@@ -4,8 +4,7 @@ Spark ships this module to its executors by value, so it imports nothing but num
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,7 @@ class Forms:
     matrices: Array
     shift: Array
     outputs: tuple[Output, ...]
+    _memo: list[tuple[list[Array], Array | None]] = field(default_factory=list)  # cached_property does not pickle.
 
     def evaluate(self, features: Sequence[Array], cell: Array | None, size: int) -> Array:
         """One row of values per output."""
@@ -61,14 +61,15 @@ class Forms:
             np.matmul(self.matrices[index], table[:, run] - self.shift[index, :, None], out=values[:, run])
         yield order, values
 
-    @cached_property
     def _by_entry(self) -> tuple[list[Array], Array | None]:
         """Each form's entries up to its last that is ever not zero, with cells along the rows. Then the shifts."""
         forms = [np.ascontiguousarray(form[:, : _width(form)].T) for form in self.matrices.swapaxes(0, 1)]
         return forms, np.ascontiguousarray(self.shift.T) if (self.shift != self.shift[0]).any() else None
 
     def _gathered(self, features: Sequence[Array], cell: Array, size: int) -> Iterator[tuple[Any, Array]]:
-        forms, shifts = self._by_entry
+        if not self._memo:
+            self._memo.append(self._by_entry())
+        forms, shifts = self._memo[0]
         table, values = np.empty((len(features) + 1, _BLOCK_ROWS)), np.empty((len(forms), _BLOCK_ROWS))
         for rows in _slices(size, _BLOCK_ROWS):
             block, index = _stack([1.0, *features], self.shift[0] if shifts is None else None, rows, table), cell[rows]

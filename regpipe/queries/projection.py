@@ -70,6 +70,7 @@ def _join(name: str, keys: pl.DataFrame, added: dict[str, pl.Series], dialect: D
         name,
         f"SELECT known.*, {', '.join(f'lookup.{column}' for column in added)}\nFROM {PREVIOUS} AS known\n"
         f"LEFT JOIN {inline(pl.DataFrame(table))}\nON {' AND '.join(tests)}",
+        added,
     )
 
 

@@ -136,8 +136,9 @@ def screening_steps(rows: Rows, dialect: Dialect, doubtful: Container[str] | Non
 
 def design_steps(rows: Rows, dialect: Dialect, passed: Sequence[str] = ()) -> list[Step]:
     """The steps up to the projection. `passed` are select list entries that go through them unchanged."""
-    entries = ",\n    ".join(filter(None, [*passed, select_list(input_columns(rows, dialect))]))
-    first = Step("inputs", f"SELECT\n    {entries}\nFROM {PREVIOUS} AS source")
+    inputs = input_columns(rows, dialect)
+    entries = ",\n    ".join(filter(None, [*passed, select_list(inputs)]))
+    first = Step("inputs", f"SELECT\n    {entries}\nFROM {PREVIOUS} AS source", inputs)
     if rows.keys_only:
         return [first]
     return [first, adding("features", computed_features(rows, dialect)), *screening_steps(rows, dialect)]

@@ -1,7 +1,7 @@
 """A relation as a chain of SELECTs, each adding columns to the one before. Most stand in the `sql` folder."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -16,6 +16,11 @@ _INDENT = "    "
 class Step:
     name: str
     sql: str
+    defines: Collection[str] = ()  # The columns that it makes, unless `added` has them.
+
+    @property
+    def adds(self) -> bool:
+        return self.sql.startswith("SELECT *,")
 
     @property
     def added(self) -> Mapping[str, str]:
@@ -58,6 +63,29 @@ def select_list(columns: Mapping[str, str]) -> str:
 
 def adding(name: str, columns: Mapping[str, str]) -> Step:
     return Step(name, f"SELECT *,\n    {select_list(columns)}\nFROM {PREVIOUS}")
+
+
+@lru_cache(20_000)
+def names_in(sql: str) -> tuple[str, ...]:
+    """The words of a query that could be columns."""
+    return tuple(dict.fromkeys(re.findall(r"[a-z]\w*", sql)))
+
+
+def pruned(links: Sequence[Step], final: str) -> list[Step]:
+    """The steps, each with only the columns that are used after it. PostgreSQL would copy all through each."""
+    made = {name: place for place, step in enumerate(links) for name in (step.added if step.adds else step.defines)}
+    needed, result = dict.fromkeys(names_in(final)), list[Step]()
+    for place, step in reversed(list(enumerate(links))):
+        if step.adds:
+            columns = {name: step.added.get(name, name) for name in needed if made.get(name, len(links)) <= place}
+            if columns.keys().isdisjoint(step.added):
+                continue
+            step, needed = Step(step.name, f"SELECT {select_list(columns)}\nFROM {PREVIOUS}"), {}
+            needed |= dict.fromkeys(names_in(" ".join(columns.values())))
+        else:
+            needed |= dict.fromkeys(names_in(step.sql.rpartition(" AS lookup ")[2]))
+        result.append(step)
+    return result[::-1]
 
 
 def chain(first: str, links: Iterable[Step], final: str, fence: str = "") -> str:
