@@ -123,10 +123,10 @@ class Spark(Warehouse):
         if ask.is_narrow:
             return super().moments(rows, ask)
         assert rows.layout
-        factors, tallies = (
-            ask.factors(SPARK),
-            {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())},
-        )
+        # The columns go as they are, since numpy shifts and weights them far quicker than Spark does a wide row.
+        columns = {f"m{index}": sql for index, sql in enumerate(ask.columns) if sql != ONE}
+        columns |= {"root": ask.root_weight} if ask.root_weight else {}
+        tallies = {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())}
         own = {"chunk": self.partition, "group_id": "group_id", "cell_id": "cell_id"}
         own["counts"] = f"COALESCE(({ask.where}) AND cell_id IS NOT NULL, FALSE)"
         sql = f"SELECT {select_list(own | columns | tallies)} FROM {ROWS} WHERE group_id IS NOT NULL"
