@@ -21,7 +21,7 @@ from regpipe.engines.warehouse import STREAM_ROWS, Warehouse, later_steps, with_
 from regpipe.errors import RegpipeError
 from regpipe.linear import kernel
 from regpipe.progress import Journal, log
-from regpipe.queries.asks import Moments, Sums
+from regpipe.queries.asks import ONE, Moments, Sums
 from regpipe.queries.dialects import SPARK
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import ROWS, Step, chain, select_list
