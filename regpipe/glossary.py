@@ -147,7 +147,8 @@ def input_names(names: Iterable[str], by: Collection[str], ours: Collection[str]
     result = {name: name for name in names}
     taken, reserved = {name.lower() for name in result}, _ANY_ROW_TABLE | {name.lower() for name in ours}
     for name in result:
-        if name.lower() in reserved or (name in by and name.lower() in _ANY_TABLE):
+        is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))  # To Polars.
+        if name.lower() in reserved or (name in by and (name.lower() in _ANY_TABLE or is_pattern)):
             while result[name].lower() in taken:
                 result[name] = f"input_{result[name]}"
             taken.add(result[name].lower())

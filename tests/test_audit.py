@@ -311,3 +311,12 @@ def test_a_reason_shows_a_date_as_a_date():
     data = pl.DataFrame({"day": pl.Series(19_000 + days + 3653 * (days == 0)).cast(pl.Date), "y": days + np.sin(days)})
     reason = regpipe.fit(data, "y ~ day", audit=True).review["reason"][0]
     assert reason.startswith("day = 2032-01-09, where the other columns suggest 2022-01-0")
+
+
+@pytest.mark.parametrize("name", ["^g.*$", "*"])
+def test_a_group_named_like_a_pattern(name):
+    data = simulated(0, 900).with_columns(pl.col("y") ** 2)
+    usual = regpipe.fit(data, "y ~ a", by="g", audit=True, segment="k")
+    data.columns = [name if column == "g" else column for column in data.columns]
+    odd = regpipe.fit(data, "y ~ a", by=[name], audit=True, segment="k")
+    assert odd.models.columns[0] == f"input_{name}" and odd.assumptions.rows() == usual.assumptions.rows()

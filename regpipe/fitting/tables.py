@@ -22,7 +22,7 @@ def table(coding: Coding, group: Ints, columns: Mapping[str, Any]) -> pl.DataFra
     """Columns behind their groups' keys. Whatever is not a finite number becomes NULL."""
     design = coding.design
     names = input_names(design.columns, design.by)
-    keys = [column.gather(group).alias(names[column.name]) for column in coding.shown_groups()]
+    keys = [column.alias(names[column.name]).gather(group) for column in coding.shown_groups()]
     return pl.DataFrame([*keys, *(_column(name, values) for name, values in columns.items())])
 
 
