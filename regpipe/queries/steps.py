@@ -16,7 +16,7 @@ _INDENT = "    "
 class Step:
     name: str
     sql: str
-    defines: Collection[str] = ()  # The columns that it makes, unless `added` has them.
+    defines: Collection[str] = ()  # The columns that it makes. Those of a file's step are read from its text.
 
     @property
     def adds(self) -> bool:
@@ -25,6 +25,8 @@ class Step:
     @property
     def added(self) -> Mapping[str, str]:
         """The expressions by name, for a step of the form SELECT *, ... FROM the previous one."""
+        if isinstance(self.defines, Mapping):
+            return self.defines
         return _entries(self.sql.removeprefix("SELECT *,").removesuffix(f"FROM {PREVIOUS}"))
 
 
@@ -62,7 +64,7 @@ def select_list(columns: Mapping[str, str]) -> str:
 
 
 def adding(name: str, columns: Mapping[str, str]) -> Step:
-    return Step(name, f"SELECT *,\n    {select_list(columns)}\nFROM {PREVIOUS}")
+    return Step(name, f"SELECT *,\n    {select_list(columns)}\nFROM {PREVIOUS}", columns)
 
 
 @lru_cache(20_000)
