@@ -16,6 +16,7 @@ CASES = sorted(path.name for path in (DATA / "cases").iterdir())
 TRAPS = sorted(path.name for path in (DATA / "traps").iterdir())
 DIAMONDS = ROOT / "data" / "diamonds.parquet"
 DIAMOND_FORMULA = "price ~ carat + depth + table + x + y + z + cut + color + clarity"
+FLAGGED = pl.any_horizontal("is_outlier", "is_high_leverage", "is_influential")
 IMPOSSIBLE = pl.any_horizontal((pl.col(name) == 0) | (pl.col(name) > 20) for name in "xyz")
 
 

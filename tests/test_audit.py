@@ -12,6 +12,7 @@ from tests.support import (
     CASES,
     DIAMOND_FORMULA,
     DIAMONDS,
+    FLAGGED,
     IMPOSSIBLE,
     Plain,
     assert_close,
@@ -21,8 +22,6 @@ from tests.support import (
     plain_fit,
     simulated,
 )
-
-FLAGGED = pl.any_horizontal("is_outlier", "is_high_leverage", "is_influential")
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ from regpipe.glossary import TABLES
 from tests.support import (
     DIAMOND_FORMULA,
     DIAMONDS,
+    FLAGGED,
     IMPOSSIBLE,
     Plain,
     assert_close,
@@ -28,8 +29,6 @@ from tests.support import (
     snapshot,
     trap,
 )
-
-FLAGGED = pl.any_horizontal("is_outlier", "is_high_leverage", "is_influential")
 
 
 def test_all_impossible_diamonds_are_among_few_flagged_rows():

@@ -82,9 +82,9 @@ def pruned(links: Sequence[Step], final: str) -> list[Step]:
             columns = {name: step.added.get(name, name) for name in needed if made.get(name, len(links)) <= place}
             if columns.keys().isdisjoint(step.added):
                 continue
-            step, needed = Step(step.name, f"SELECT {select_list(columns)}\nFROM {PREVIOUS}"), {}
-            needed |= dict.fromkeys(names_in(" ".join(columns.values())))
-        else:
+            step = Step(step.name, f"SELECT {select_list(columns)}\nFROM {PREVIOUS}")
+            needed = dict.fromkeys(names_in(" ".join(columns.values())))
+        else:  # Of a join, only the ON clause names columns. Its VALUES can be megabytes long.
             needed |= dict.fromkeys(names_in(step.sql.rpartition(" AS lookup ")[2]))
         result.append(step)
     return result[::-1]
@@ -102,8 +102,7 @@ def chain(first: str, links: Iterable[Step], final: str, fence: str = "") -> str
 
 def _indented(sql: str) -> str:
     # Quoted text may span lines, and must then stay as it is. A user's own SQL is not in a step.
-    return (
-        sql
-        if re.search(r"""['"`]""", re.sub(r"""'[^'\n]*'|"[^"\n]*"|`[^`\n]*`""", "", sql))
-        else _INDENT + sql.replace("\n", "\n" + _INDENT)
-    )
+    outside_quotes = re.sub(r"""'[^'\n]*'|"[^"\n]*"|`[^`\n]*`""", "", sql)
+    if re.search(r"""['"`]""", outside_quotes):
+        return sql
+    return _INDENT + sql.replace("\n", "\n" + _INDENT)
