@@ -5,16 +5,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from regpipe.engines.chunk import run
 from regpipe.linear.arrays import Floats, Ints
 from regpipe.queries.asks import Ask, Moments, Select, Sums, Totals
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS
 
 Partial = tuple[Ints | slice, Floats]  # Distinct keys, and their sums.
-
-
-def run(sql: str, frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.SQLContext({ROWS: frame}).execute(sql).collect(engine="in-memory")
 
 
 def numbers(frame: pl.DataFrame) -> Floats:

@@ -7,80 +7,74 @@ import numpy as np
 import polars as pl
 
 from regpipe.design.lookup import Lookup
-from regpipe.engines.chunk import Chunk, Program
+from regpipe.engines.chunk import Chunk
+from regpipe.engines.program import Program, program
 from regpipe.limits import LARGEST_VALUE
 from regpipe.progress import log
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows, computed_features, input_columns, screening_steps
-from regpipe.queries.steps import names_in, select_list
+from regpipe.queries.steps import select_list
 
 
 class ChunkPlan:
-    def __init__(self, rows: Rows, wanted: Iterable[str]) -> None:
+    """Gives the `wanted` expressions for chunks that have this schema."""
+
+    def __init__(self, rows: Rows, schema: pl.Schema, wanted: Iterable[str]) -> None:
         self.rows, layout = rows, rows.layout
-        self.inputs = input_columns(rows, POLARS)
+        self.wanted = tuple(dict.fromkeys([*wanted, *filter(None, [rows.only])]))
+        doubles = {f"CAST({name} AS DOUBLE)": name for name, dtype in schema.items() if dtype == pl.Float64}
+        inputs = {name: doubles.get(sql, sql) for name, sql in input_columns(rows, POLARS).items()}
         self.features = {} if rows.keys_only else computed_features(rows, POLARS)
-        self.wanted = {"row_number", *wanted, *names_in(rows.only or "")}
-        self.statistics = Program([step.added for step in rows.statistics], self.wanted)
-        self.screening = lru_cache(32)(self._screening)
-        self.groups, self.cells = (
-            None if keys is None else Lookup(keys)
-            for keys in ((layout.group_keys, layout.cell_keys) if layout else (None, None))
-        )
+        self.tested = [] if rows.keys_only else [*rows.feature_names, "given_response"]
+        self.prepare = program((*inputs.items(), *self.features.items()), ("row_number", *inputs, *self.tested))
+        self.finish, self.doubtful = lru_cache(4)(self._finishing), frozenset[str]()
+        groups, cells = (layout.group_keys, layout.cell_keys) if layout else (None, None)
+        self.groups = None if groups is None else Lookup(groups)
+        self.cells = None if cells is None else Lookup(cells if self.groups else cells.drop("group_id"))
         scalars = rows.projection.scalars if rows.projection else {}
         columns = [pl.Series(name, values, pl.Float64, nan_to_null=True) for name, values in scalars.items()]
         self.varying = pl.DataFrame([column for column in columns if len(column) > 1])
         shared = {column.name: pl.lit(column[0], pl.Float64) for column in columns if len(column) == 1}
+        if layout and not self.groups:
+            shared |= dict.fromkeys(["group_id"] if self.cells else ["group_id", "cell_id"], pl.lit(0, pl.Int64))
         self.constants = lru_cache(2)(partial(_constants, shared))
-        self.tested = [] if rows.keys_only else [*rows.feature_names, "given_response"]
-        for layer in filter(None, (self.inputs, self.features, *(step.added for step in rows.statistics))):
+        for layer in filter(None, (inputs, self.features, *(step.added for step in rows.statistics))):
             log.debug("SELECT %s", select_list(layer))
 
     def __call__(self, source: pl.DataFrame) -> Chunk:
-        rows, chunk = self.rows, Chunk(source.rechunk())
-        chunk.extend(self.inputs)
-        if rows.keys_only:
-            return chunk
-        chunk.extend(self.features)
-        chunk.run(self.screening(self._doubtful(chunk)))
-        if rows.layout:
-            self._locate(chunk)
-        if rows.projection:
-            self._project(chunk)
-        chunk.keep_only(self.statistics.needs)
-        chunk.run(self.statistics)
-        chunk.keep_only(self.wanted)
-        return chunk.where(rows.only, self.wanted) if rows.only else chunk
+        chunk = Chunk({column.name: column for column in source.rechunk()}, source.height).computing(self.prepare)
+        doubtful = self.doubtful = self.doubtful | self._doubtful(chunk)  # It only grows, so that plans are few.
+        self._locate(chunk)
+        self._project(chunk)
+        chunk = chunk.computing(self.finish(doubtful), self.constants(chunk.height))
+        return chunk.where(self.rows.only, self.wanted) if self.rows.only else chunk
 
-    def _screening(self, doubtful: frozenset[str]) -> Program:
-        return Program([step.added for step in screening_steps(self.rows, POLARS, doubtful)], self.statistics.needs)
+    def _finishing(self, doubtful: frozenset[str]) -> Program:
+        steps = [] if self.rows.keys_only else [*screening_steps(self.rows, POLARS, doubtful), *self.rows.statistics]
+        rest = [item for item in self.features.items() if item[0] not in self.prepare.outputs]
+        return program((*rest, *(item for step in steps for item in step.added.items())), self.wanted)
 
     def _doubtful(self, chunk: Chunk) -> frozenset[str]:
         """The columns that need a test in each row. A sum of squares clears a whole column far quicker."""
-        nulls = {name for name in (*self.inputs, *self.tested) if chunk[name].has_nulls()}
+        nulls = {name for name, column in chunk.columns.items() if column.has_nulls()}
         with np.errstate(all="ignore"):
             values = ((name, chunk.numbers(name)) for name in self.tested if name not in nulls)
             return frozenset(nulls | {name for name, column in values if not column @ column < LARGEST_VALUE**2 / 2})
 
     def _locate(self, chunk: Chunk) -> None:
-        for name, lookup, otherwise in (
-            ("group_id", self.groups, "CAST(0 AS BIGINT)"),
-            ("cell_id", self.cells, "group_id"),
-        ):
+        for lookup, names in ((self.groups, ("group_id", "cell_id")), (self.cells, ("cell_id",))):
             if lookup:
-                chunk.add(lookup.find(chunk.frame(lookup.names)).to_frame(name))
-            else:
-                chunk.extend({name: otherwise})
+                chunk.columns.update(dict.fromkeys(names, lookup.find(chunk.frame(lookup.names))))
 
     def _project(self, chunk: Chunk) -> None:
-        assert self.rows.projection
+        if not self.rows.projection:
+            return
         forms = self.rows.projection.forms
         cell = chunk["cell_id"].fill_null(0).to_numpy() if len(forms.matrices) > 1 else None
         values = forms.evaluate(list(map(chunk.numbers, self.rows.feature_names)), cell, chunk.height)
-        chunk.add(pl.DataFrame({output.name: column for output, column in zip(forms.outputs, values, strict=True)}))
-        chunk.add(self.constants(chunk.height))
+        chunk.columns.update({output.name: pl.Series(row) for output, row in zip(forms.outputs, values, strict=True)})
         if self.varying.width:
-            chunk.add(self.varying.gather(chunk["group_id"]))
+            chunk.columns.update(self.varying.gather(chunk["group_id"]).to_dict())
 
 
 def _constants(values: Mapping[str, pl.Expr], height: int) -> pl.DataFrame:

@@ -27,7 +27,7 @@ from regpipe.progress import Journal, log
 from regpipe.queries.asks import Ask, top
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS, names_in
+from regpipe.queries.steps import ROWS
 from regpipe.sources.base import Source, renamed
 
 if TYPE_CHECKING:
@@ -66,9 +66,9 @@ class Embedded(Engine):
         with self._cursor() as cursor:
             return pl.DataFrame(cursor.register(ROWS, frame.to_arrow()).sql(sql).to_arrow_table())
 
-    def _map(self, rows: Rows, used: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
-        """The result of `work` on each chunk of `rows`, in order. `used` is all the SQL that it runs."""
-        plan = ChunkPlan(rows, names_in(" ".join(used)))
+    def _map(self, rows: Rows, needs: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
+        """The result of `work` on each chunk of `rows`, in order. `needs` are the expressions that it uses."""
+        plan = ChunkPlan(rows, self.source.schema([column.position for column in rows.source_columns]), needs)
         chunks = self._sample(rows) if rows.sample < 1 else self._numbered(rows)
         yield from ordered_map(lambda chunk: work(plan(chunk)), chunks, self.resources.workers)
 
@@ -98,7 +98,8 @@ class Embedded(Engine):
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         answers = [answer_to(ask, rows) for ask in asks]
         answerers = [answerer(ask, rows, self._keyed_sql) for ask in asks]
-        work = self._map(rows, (ask.text for ask in asks), lambda chunk: [each(chunk) for each in answerers])
+        needs = (sql for each in answerers for sql in each.needs)
+        work = self._map(rows, needs, lambda chunk: [each.answer(chunk) for each in answerers])
         with closing(work):  # type: ignore[type-var]
             for partials in work:
                 for answer, partial in zip(answers, partials, strict=True):
@@ -113,7 +114,7 @@ class Embedded(Engine):
         chunks = self._map(
             rows,
             columns.values(),
-            lambda chunk: pl.DataFrame(dict(zip(columns, chunk.evaluate(columns.values()), strict=True))).to_arrow(),
+            lambda chunk: chunk.named(columns).to_arrow(),
         )
         with self._cursor() as cursor, closing(chunks):  # type: ignore[type-var]
             first = next(chunks)
@@ -132,13 +133,13 @@ class Embedded(Engine):
         ranking = top(list(table.columns.values()), table.notable_if, table.notable_order, NOTABLE_ROWS)
         totals, notable = TotalsAnswer(table.totals), SelectAnswer(ranking)
 
-        sums_of, best_of = (answerer(ask, table.rows, self._keyed_sql) for ask in (table.totals, ranking))
+        summing, ranked = (answerer(ask, table.rows, self._keyed_sql) for ask in (table.totals, ranking))
 
         def work(chunk: Chunk) -> tuple[pl.DataFrame, Any, Any]:
-            return renamed(chunk.frame(table.columns.values()), table.columns), sums_of(chunk), best_of(chunk)
+            return chunk.named(table.columns), summing.answer(chunk), ranked.answer(chunk)
 
         def chunks() -> Iterator[pl.DataFrame]:
-            for chunk, sums, best in self._map(table.rows, [*table.columns.values(), table.totals.text], work):
+            for chunk, sums, best in self._map(table.rows, [*summing.needs, *ranked.needs], work):
                 totals.add(sums)
                 notable.add(best)
                 yield chunk

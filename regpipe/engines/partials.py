@@ -1,6 +1,7 @@
 """One chunk's part of the answer to each kind of ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 
 from regpipe.engines.answers import Partial, numbers
 from regpipe.engines.chunk import Chunk
+from regpipe.engines.program import aggregation
 from regpipe.linear.kernel import cross_products
 from regpipe.progress import log
 from regpipe.queries.asks import ONE, Ask, Moments, Select, Totals, counted
@@ -20,7 +22,13 @@ _MOST_CELLS_FOR_BLAS = 1000
 KeyedSql = Callable[[str, pl.DataFrame], pl.DataFrame]
 
 
-def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Callable[[Chunk], Any]:
+@dataclass(frozen=True)
+class Answerer:
+    needs: Sequence[str]  # The expressions that a chunk must have.
+    answer: Callable[[Chunk], Any]
+
+
+def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Answerer:
     if isinstance(ask, Select):
         return _selection(ask)
     if isinstance(ask, Totals):
@@ -28,88 +36,82 @@ def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Callable[[Chunk]
     assert isinstance(ask, Moments) and rows.layout
     # What a projection gives is in numpy already, so BLAS sums it unless that takes a call for each of many cells.
     in_sql = ask.is_narrow and (rows.projection is None or rows.layout.n_cells > _MOST_CELLS_FOR_BLAS)
-    products = _moments(ask, in_sql, rows.layout.n_cells > 1, keyed_sql)
-    tallies = _totals(Totals(ask.tallies, rows.layout.n_groups)) if ask.tallies else lambda _: None
-    return lambda chunk: (products(chunk), tallies(chunk))
+    by_cell = rows.layout.n_cells > 1
+    products = _sql_moments(ask, by_cell, keyed_sql) if in_sql else _blas_moments(ask, by_cell)
+    tallies = _totals(Totals(ask.tallies, rows.layout.n_groups)) if ask.tallies else Answerer((), lambda _: None)
+    return Answerer([*products.needs, *tallies.needs], lambda chunk: (products.answer(chunk), tallies.answer(chunk)))
 
 
-def _chosen(chunk: Chunk, where: str, key: str, used: str) -> Chunk:
-    return chunk.where(f"({where}) AND ({key}) IS NOT NULL", names_in(f"{key} {used}"))
+def _on_chosen(where: str, key: str, needs: Sequence[str], answer: Callable[[Chunk], Partial]) -> Answerer:
+    condition = f"({where}) AND ({key}) IS NOT NULL"
+    return Answerer([condition, *needs], lambda chunk: answer(chunk.where(condition, needs)))
 
 
-def _selection(ask: Select) -> Callable[[Chunk], pl.DataFrame]:
+def _selection(ask: Select) -> Answerer:
     log.debug("%s", ask.sql)
     empty: list[pl.DataFrame] = []
 
     def partial(chunk: Chunk) -> pl.DataFrame:
-        if ask.where == "TRUE" or chunk.evaluate([ask.where])[0].any():
+        if chunk[ask.where].any():
             return chunk.query(ask.sql)
         if not empty:  # Most chunks have no flagged row, and need no query to say so.
             empty.append(chunk.query(ask.sql))
         return empty[0]
 
-    return partial
+    return Answerer([ask.where, *names_in(ask.sql)], partial)
 
 
-def _totals(ask: Totals) -> Callable[[Chunk], Partial]:
+def _totals(ask: Totals) -> Answerer:
     terms = [counted(sql) or sql for sql in ask.values.values()]
-    used = " ".join(terms)
     log.debug("%s", ask.sql())
 
-    def partial(chunk: Chunk) -> Partial:
-        chunk = _chosen(chunk, ask.where, ask.key, used)
-        if ask.size == 1:
-            return slice(None), np.array([[term.sum() for term in chunk.evaluate(terms)]], dtype=float)
-        slot, *values = chunk.evaluate([ask.key, *terms])
-        index = slot.cast(pl.Int64).to_numpy()
-        counts, sums = np.bincount(index, minlength=ask.size), np.zeros((len(values), ask.size))
-        for total, term in zip(sums, values, strict=True):
+    def whole(chunk: Chunk) -> Partial:
+        return slice(None), np.array([[chunk[sql].sum() for sql in terms]], dtype=float)
+
+    def keyed(chunk: Chunk) -> Partial:
+        index = chunk[ask.key].cast(pl.Int64).to_numpy()
+        counts, sums = np.bincount(index, minlength=ask.size), np.zeros((len(terms), ask.size))
+
+        def count(condition: pl.Series) -> Any:
+            return np.bincount(index[condition.arg_true().to_numpy()], minlength=ask.size) if condition.any() else 0
+
+        for total, term in zip(sums, map(chunk.__getitem__, terms), strict=True):
             if term.dtype != pl.Boolean:
                 total += np.bincount(index, term.fill_null(0).to_numpy(), ask.size)
-            elif 2 * term.sum() < len(term):  # Flags are rare, and so are rows outside the fit.
-                total += np.bincount(index[term.arg_true().to_numpy()], minlength=ask.size)
-            else:
-                total += counts - np.bincount(index[(~term.fill_null(False)).arg_true().to_numpy()], minlength=ask.size)
+            else:  # Flags are rare, and so are rows outside the fit.
+                total += count(term) if 2 * term.sum() < len(term) else counts - count(~term.fill_null(False))
         return slice(None), sums.T
 
-    return partial
+    return _on_chosen(ask.where, ask.key, *((terms, whole) if ask.size == 1 else ([ask.key, *terms], keyed)))
 
 
-def _moments(ask: Moments, in_sql: bool, by_cell: bool, keyed_sql: KeyedSql) -> Callable[[Chunk], Partial]:
-    factors = ask.factors(POLARS)
-    used = " ".join(factors.values())
-
-    def by_blas(chunk: Chunk) -> Partial:
-        chunk = _chosen(chunk, ask.where, "cell_id", used)
-        root, *found = chunk.evaluate([ask.root_weight or "row_number", *(sql for sql in ask.columns if sql != ONE)])
-        values = (column.to_numpy() for column in found)
-        columns = [1.0 if sql == ONE else next(values) for sql in ask.columns]
+def _blas_moments(ask: Moments, by_cell: bool) -> Answerer:
+    def partial(chunk: Chunk) -> Partial:
         return cross_products(
-            columns,
+            [1.0 if sql == ONE else chunk.numbers(sql) for sql in ask.columns],
             chunk.numbers("cell_id") if by_cell else None,
             chunk.height,
             ask.shift,
-            root.to_numpy() if ask.root_weight else None,
+            chunk.numbers(ask.root_weight) if ask.root_weight else None,
         )
 
-    if not in_sql:
-        return by_blas
-    sums = ask.products
-    sql = query(
-        "sums",
-        "chunk_moments",
-        sums=select_list(sums),
-        keys="cell_id," * by_cell,
-        grouping="GROUP BY cell_id" * by_cell,
-    )
-    log.debug("SELECT %s\n%s", select_list(factors), sql)
+    needs = [sql for sql in (*ask.columns, ask.root_weight, "cell_id" * by_cell) if sql and sql != ONE]
+    return _on_chosen(ask.where, "cell_id", needs, partial)
 
-    def by_sql(chunk: Chunk) -> Partial:
-        chunk = _chosen(chunk, ask.where, "cell_id", used)
-        if not by_cell:
-            return slice(None), np.array([[0 if total is None else total for total in chunk.aggregate(factors, sums)]])
-        chunk.extend(factors)
-        result = keyed_sql(sql, chunk.frame(["cell_id", *(name for name in factors if name in names_in(sql))]))
+
+def _sql_moments(ask: Moments, by_cell: bool, keyed_sql: KeyedSql) -> Answerer:
+    keys, grouping = ("cell_id,", "GROUP BY cell_id") if by_cell else ("", "")
+    sql = query("sums", "chunk_moments", sums=select_list(ask.products), keys=keys, grouping=grouping)
+    columns = {"cell_id": "cell_id"} | ask.factors(POLARS)
+    columns = {name: factor for name, factor in columns.items() if name in names_in(sql)}
+    summing = None if by_cell else aggregation(tuple(ask.products.items()))
+    log.debug("SELECT %s\n%s", select_list(columns), sql)
+
+    def partial(chunk: Chunk) -> Partial:
+        factors = chunk.named(columns)
+        if summing:
+            return slice(None), np.array([[total or 0.0 for total in summing(factors).row(0)]])
+        result = keyed_sql(sql, factors)
         return result.drop_in_place("cell_id").to_numpy(), numbers(result)
 
-    return by_sql
+    return _on_chosen(ask.where, "cell_id", list(columns.values()), partial)

@@ -10,6 +10,9 @@ from queue import Full, Queue
 import polars as pl
 from polars.io.plugins import register_io_source
 
+# While the disk lags, Polars takes in a dozen frames. As slices, those hold on to only a chunk or two.
+_SLICES = 8
+
 
 def write_parquet(frame: pl.DataFrame, path: Path) -> None:
     with path.open("wb") as file:
@@ -27,7 +30,7 @@ def sink_parquet(chunks: Iterable[pl.DataFrame], path: Path) -> None:
 
     def queued(*_: object) -> Iterator[pl.DataFrame]:
         while (chunk := queue.get()) is not None:
-            yield chunk
+            yield from chunk.iter_slices(-(-first.height // _SLICES))
 
     def hand_over(chunk: pl.DataFrame | None) -> None:
         while not writing.done():

@@ -12,6 +12,7 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 _BLOCK_ROWS = 8192  # Few enough to stay in the processor's cache, and enough to pay for the calls.
+_GATHER_ROWS = 32_768  # More, so that a table of entries is used often each time that it comes into the cache.
 _PANEL_ROWS = 32
 _WORTH_A_SORT = 120  # Multiplications for each row.
 _WORTH_A_CALL = 10_000  # Multiplications that pay for one more call to BLAS.
@@ -70,8 +71,8 @@ class Forms:
         if not self._memo:
             self._memo.append(self._by_entry())
         forms, shifts = self._memo[0]
-        table, values = np.empty((len(features) + 1, _BLOCK_ROWS)), np.empty((len(forms), _BLOCK_ROWS))
-        for rows in _slices(size, _BLOCK_ROWS):
+        table, values = (np.empty((count, min(size, _GATHER_ROWS))) for count in (len(features) + 1, len(forms)))
+        for rows in _slices(size, _GATHER_ROWS):
             block, index = _stack([1.0, *features], self.shift[0] if shifts is None else None, rows, table), cell[rows]
             if shifts is not None:
                 block -= shifts.take(index, axis=1, mode="clip")

@@ -1,7 +1,6 @@
 """What a pass can ask of its rows. Each answer is small, and adds up over chunks."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,13 +18,8 @@ ONE = "1"
 WIDEST_FOR_SQL = 18  # The cost of SQL sums grows with the square of the columns. Past this many, BLAS sums.
 
 
-class Ask(ABC, Generic[T_co]):
+class Ask(Generic[T_co]):
     """A question whose answer has the type T_co."""
-
-    @property
-    @abstractmethod
-    def text(self) -> str:
-        """All of its SQL, from which an engine can tell the columns that it uses."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +30,6 @@ class Totals(Ask[dict[str, Floats]]):
     size: int
     key: str = "group_id"
     where: str = "TRUE"
-
-    @property
-    def text(self) -> str:
-        return self.sql()
 
     def sums(self) -> str:
         return select_list({f"total{index}": f"SUM({sql})" for index, sql in enumerate(self.values.values())})
@@ -73,10 +63,6 @@ class Moments(Ask[Sums]):
     root_weight: str | None = None
     tallies: Mapping[str, str] = field(default_factory=dict)
     shift: Floats | None = None  # To take from each column.
-
-    @property
-    def text(self) -> str:
-        return " ".join(["group_id cell_id", self.where, self.root_weight or "", *self.columns, *self.tallies.values()])
 
     @property
     def is_narrow(self) -> bool:
@@ -115,10 +101,6 @@ class Select(Ask[pl.DataFrame]):
     merge: str
     enough: int | None = None  # The whole pass may stop once the answer has this many rows.
     where: str = "TRUE"  # The query's own condition, if it gives nothing for a chunk with no such rows.
-
-    @property
-    def text(self) -> str:
-        return self.sql
 
 
 def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
