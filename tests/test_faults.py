@@ -1,10 +1,13 @@
 """Kills, full disks, runs that collide, and limits."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,7 @@ import pytest
 
 import regpipe
 from regpipe import InputError, limits
+from regpipe.engines.sink import sink_parquet
 from regpipe.results.folder import staging
 from tests.support import cli, command, simulated, snapshot
 
@@ -20,6 +24,7 @@ INTERRUPTED = """
 import itertools, os, pathlib, sys, time
 from regpipe.cli.main import main
 from regpipe.progress import Journal
+from regpipe.engines.sink import sink_parquet
 from regpipe.results.folder import Staging
 
 point, number = sys.argv.pop(1), int(sys.argv.pop(1))
@@ -207,3 +212,17 @@ def test_the_default_memory_limit_is_the_containers(tmp_path, monkeypatch):
     (tmp_path / "v1").write_text("500000000\n")
     monkeypatch.setattr(limits, "_CGROUP_FILES", [tmp_path / name for name in ("v2", "v1", "none")])
     assert limits.available_memory() == 500_000_000
+
+
+def test_a_stalled_disk_holds_back_the_rows(tmp_path):
+    os.mkfifo(tmp_path / "rows")
+    chunk, made = pl.DataFrame({"x": np.random.default_rng(0).normal(size=50_000)}), []
+    chunks = (made.append(index) or chunk for index in range(40))
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(sink_parquet, chunks, tmp_path / "rows")
+        with (tmp_path / "rows").open("rb") as disk:
+            time.sleep(0.5)
+            held, written = len(made), pl.read_parquet(disk.read())
+    writing.result()
+    assert held <= 6
+    assert written.equals(pl.concat([chunk] * 40))
