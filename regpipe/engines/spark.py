@@ -124,14 +124,15 @@ class Spark(Warehouse):
             return super().moments(rows, ask)
         assert rows.layout
         # The columns go as they are, since numpy shifts and weights them far quicker than Spark does a wide row.
-        columns = {f"m{index}": sql for index, sql in enumerate(ask.columns) if sql != ONE}
+        # Spark hands over one array in half the time that it takes for as many columns.
+        columns = {"entries": f"array({', '.join(sql for sql in ask.columns if sql != ONE)})"}
         columns |= {"root": ask.root_weight} if ask.root_weight else {}
         tallies = {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())}
         own = {"chunk": self.partition, "group_id": "group_id", "cell_id": "cell_id"}
         own["counts"] = f"COALESCE(({ask.where}) AND cell_id IS NOT NULL, FALSE)"
         sql = f"SELECT {select_list(own | columns | tallies)} FROM {ROWS} WHERE group_id IS NOT NULL"
         task = spark_tasks.summing(
-            len(ask.columns), ask.shift, rows.layout.n_cells, list(tallies), rows.layout.n_groups
+            [sql == ONE for sql in ask.columns], ask.shift, rows.layout.n_cells, list(tallies), rows.layout.n_groups
         )
         answer = MomentsAnswer(ask, rows)
         with reporting():

@@ -28,20 +28,21 @@ def projecting(forms: Forms, features: Sequence[str]) -> Task:
     return task
 
 
-def summing(width: int, shift: Array | None, n_cells: int, tallies: Sequence[str], n_groups: int) -> Task:
+def summing(is_one: Sequence[bool], shift: Array | None, n_cells: int, tallies: Sequence[str], n_groups: int) -> Task:
     """Turns a partition into one row: its number, its sums of products by cell, and its tallies by group."""
 
     def task(batches: Iterator[Any]) -> Iterator[Any]:
-        upper, names = np.triu_indices(width), [f"m{index}" for index in range(width)]
+        upper = np.triu_indices(len(is_one))
         products, totals, chunk = np.zeros((n_cells, len(upper[0]))), np.zeros((n_groups, len(tallies))), None
         for batch in filter(len, batches):
             chunk = batch["chunk"][0].as_py()
             for index, name in enumerate(tallies):
                 totals[:, index] += np.bincount(_array(batch, "group_id"), np.nan_to_num(_array(batch, name)), n_groups)
             used = batch if batch["counts"].true_count == len(batch) else batch.filter(batch["counts"])
-            sent = set(used.schema.names)  # A column of ones is not.
-            columns = [_array(used, name) if name in sent else 1.0 for name in names]
-            root = _array(used, "root") if "root" in sent else None
+            entries = used["entries"].flatten().to_numpy(zero_copy_only=False)
+            sent = iter(entries.reshape(len(used), is_one.count(False)).T)
+            columns = [1.0 if one else next(sent) for one in is_one]
+            root = _array(used, "root") if "root" in used.schema.names else None
             cells, sums = cross_products(
                 columns, _array(used, "cell_id") if n_cells > 1 else None, len(used), shift, root
             )
