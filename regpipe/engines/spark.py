@@ -17,7 +17,7 @@ from regpipe.engines import spark_tasks
 from regpipe.engines.answers import MomentsAnswer
 from regpipe.engines.base import RowTable, Written
 from regpipe.engines.spark_session import kind_of, names_a_table, read, reporting, session_for
-from regpipe.engines.warehouse import STREAM_ROWS, Warehouse, later_steps, with_totals
+from regpipe.engines.warehouse import STREAM_ROWS, Warehouse, later_steps, selecting, with_totals
 from regpipe.errors import RegpipeError
 from regpipe.linear import kernel
 from regpipe.progress import Journal, log
@@ -34,6 +34,7 @@ _LARGEST_SQL_PROJECTION = 400  # Numbers. Past some such size, Spark silently st
 _SETTINGS = {
     "spark.sql.variable.substitute": "false",  # Or ${name} in a column's name would be replaced.
     "spark.sql.constraintPropagation.enabled": "false",  # Its cost explodes with the number of aliases.
+    "spark.sql.codegen.hugeMethodLimit": "8000",  # Java never compiles a longer method, and interprets it instead.
 }
 
 
@@ -142,11 +143,23 @@ class Spark(Warehouse):
                 answer.tallies.sums += np.frombuffer(part.totals).reshape(answer.tallies.sums.shape)
         return answer.result()
 
+    def queries(
+        self, rows: Rows, columns: Mapping[str, str], queries: Sequence[str]
+    ) -> Iterator[Iterator[pl.DataFrame]]:
+        if len(queries) == 1:
+            return super().queries(rows, columns, queries)
+        view = self._view(self._kept(rows, selecting(columns)))
+        return (self.stream(chain(view, [], sql)) for sql in queries)
+
+    def _kept(self, rows: Rows, last: Step) -> DataFrame:
+        """The rows, worked out once and kept on the executors."""
+        with reporting():
+            return self._sql(self.statement(rows, f"SELECT * FROM {ROWS}", [last])).localCheckpoint()
+
     def write(self, table: RowTable) -> Written:
         step, totals = with_totals(table)
         with reporting():
-            # Kept on the executors, so that the rows which are verified are the rows which are written.
-            rows = self._sql(self.statement(table.rows, f"SELECT * FROM {ROWS}", [step])).localCheckpoint()
+            rows = self._kept(table.rows, step)  # So the rows which are verified are the rows which are written.
             view = self._view(rows)
             sums = self.totals(totals, self.fetch(chain(view, [], totals.sql())))
             output = self._sql(f"SELECT {self.output_list(table)} FROM {view}")

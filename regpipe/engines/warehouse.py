@@ -56,7 +56,7 @@ class Warehouse(Engine):
 
     def statement(self, rows: Rows, final: str, more: Sequence[Step] = ()) -> str:
         links, fence = [*self.placed(rows), *later_steps(rows), *more], self.dialect.fence
-        return chain(self.origin, pruned(links, final) if fence else links, final, fence)
+        return chain(self.origin, pruned(links, final), final, fence)
 
     def scan(self, rows: Rows, asks: Sequence[Ask[Any]]) -> list[Any]:
         return [self._answer(rows, ask) for ask in asks]
