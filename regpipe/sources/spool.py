@@ -19,6 +19,9 @@ class Part:
     schema: pl.Schema
     height: int
 
+    def read(self, names: list[str]) -> pl.DataFrame:
+        return pl.read_ipc(self.data, columns=names) if isinstance(self.data, Path) else self.data[names]
+
 
 class Parts:
     def __init__(self, scratch: Path) -> None:
@@ -29,7 +32,7 @@ class Parts:
         if self.size < _KEPT_IN_MEMORY:
             return Part(batch, batch.schema, batch.height)
         with tempfile.NamedTemporaryFile(dir=self.scratch, suffix=".arrow", delete=False) as file:
-            batch.write_ipc(file.name)
+            batch.write_ipc(file.file)  # Given a path, Polars truncates, and ext4 then sends the file to disk at once.
         return Part(Path(file.name), batch.schema, batch.height)
 
 
@@ -46,8 +49,7 @@ class Spool(Source):
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[pl.DataFrame]:
         for part in self.parts:
             names = [name for name in map(slot, positions) if name in part.schema]
-            batch = pl.read_ipc(part.data, columns=names) if isinstance(part.data, Path) else part.data[names]
-            yield self.conform(batch, part.height, positions)
+            yield self.conform(part.read(names), part.height, positions)
 
 
 def in_memory(frame: pl.DataFrame) -> Spool:

@@ -26,7 +26,7 @@ COMPRESSIONS = {
 }
 _DELIMITERS = "\t;|,"  # In a tie the comma loses, since it is also a decimal mark.
 _HEAD_ROWS = 60
-_BATCH_CELLS = 500_000
+_BATCH_CELLS = 1_000_000
 _BATCH_BYTES = 1 << 22
 
 
@@ -175,7 +175,7 @@ def _json_grid(path: Path, file: str, reading: Reading) -> Grid:
 
     def batches() -> Iterator[pl.DataFrame]:
         for part in kept:
-            batch = pl.read_ipc(part.data) if isinstance(part.data, Path) else part.data
+            batch = part.read(part.schema.names())
             nothing = pl.Series(dtype=pl.Null).extend_constant(None, part.height)
             yield pl.DataFrame([batch[name] if name in batch else nothing.alias(name) for name in names])
 

@@ -79,7 +79,7 @@ def _numbers(text: pl.Series, is_quantity: bool) -> pl.Series | None:
         return text if is_padded and not is_quantity else integers  # 00123 is an id.
     if (numbers := _cast(text, pl.Float64())) is None:
         return None
-    if not is_quantity and text.head(8).str.contains(r"^\d+$").all() and text.str.contains(r"^\d+$").all():
+    if not is_quantity and (text[0] or "0").isdigit() and text.str.contains(r"^\d+$").all():
         return text  # So is a whole number of twenty digits.
     missing = numbers.is_nan()
     return numbers.fill_nan(None) if missing.any() else numbers
