@@ -13,7 +13,8 @@ import pytest
 
 import regpipe
 from regpipe import InputError
-from regpipe.sources import spool
+from regpipe.engines import embedded
+from regpipe.sources import parquet, spool
 from tests import servers
 from tests.support import assert_same_table, cli, simulated
 
@@ -191,3 +192,25 @@ def test_pandas_own_types():
     assert terms.to_list() == ["Intercept", "b", "C(code)[20]", "C(code)[999]", "band[(1.5, 9.0]]"]
     with pytest.raises(InputError, match=r"C\(code\)"):
         regpipe.fit(frame, "y ~ code")
+
+
+@pytest.mark.parametrize("largest_group", [0, 10**9])
+def test_both_parquet_readers_give_back_every_type(tmp_path, monkeypatch, largest_group):
+    index = pl.int_range(pl.len())
+    data = DATA.with_columns(
+        price=pl.col("c").cast(pl.Decimal(12, 3)),
+        day=index.cast(pl.Date),
+        instant=(index * 10**9).cast(pl.Datetime("ms", "Europe/Paris")),
+        grade=pl.col("f").cast(pl.Enum(sorted(set(DATA["f"])))),
+        pair=pl.struct("a", "k"),
+        many=pl.concat_list("b", "c"),
+        **{"pair.a": index, "^.*$": index % 2 == 0},
+    )
+    for (key,), part in data.partition_by("g", as_dict=True, include_key=False).items():
+        (tmp_path / f"g={key}").mkdir()
+        for number, rows in enumerate([part[:11], part[:0], part[11:]]):
+            rows.write_parquet(tmp_path / f"g={key}" / f"{number}.parquet", row_group_size=4)
+    monkeypatch.setattr(parquet, "_LARGEST_WHOLE_GROUP", largest_group)
+    monkeypatch.setattr(embedded, "CHUNK_ROWS", 14)
+    found = regpipe.fit(tmp_path, "y ~ a + price + day + grade + g").diagnostics.collect()
+    assert [found[name].equals(data[name], check_dtypes=True) for name in data.columns] == [True] * data.width

@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 # Each chunk costs a few milliseconds of planning, so they are as large as flat memory allows.
 CHUNK_ROWS = 245_760
-_CHUNK_VALUES = 2_750_000
+_CHUNK_VALUES = 3_200_000
 _STATISTICS_WIDTH = 8
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -162,4 +162,5 @@ def _chunk_rows(rows: Rows) -> int:
         width += (
             _STATISTICS_WIDTH + len(forms.outputs) + sum(len(values) > 1 for values in scalars) + 4 * len(rows.keys)
         )
-    return rows.head or min(CHUNK_ROWS, max(1024, _CHUNK_VALUES // width))
+    most = max(1024, _CHUNK_VALUES // width)
+    return rows.head or CHUNK_ROWS // -(-CHUNK_ROWS // most)  # A whole part of it, to line up with row groups.
