@@ -1,6 +1,6 @@
 """The engine that runs in this process, one chunk of the source at a time.
 
-Polars runs each chunk's SQL. DuckDB runs the sums by cell, and the queries that need all rows at once, for
+Polars runs each chunk's SQL. DuckDB runs the sums by thousands of cells, and the queries that need all rows at once, for
 which it can spill to disk.
 """
 

@@ -10,14 +10,14 @@ import polars as pl
 from regpipe.engines.answers import Partial, numbers
 from regpipe.engines.chunk import Chunk
 from regpipe.engines.program import aggregation
-from regpipe.linear.kernel import cross_products
+from regpipe.linear.kernel import cell_order, cross_products
 from regpipe.progress import log
 from regpipe.queries.asks import ONE, Ask, Moments, Select, Totals, counted
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import names_in, query, select_list
 
-_MOST_CELLS_FOR_BLAS = 1000
+_FEW_CELLS = 1000
 
 KeyedSql = Callable[[str, pl.DataFrame], pl.DataFrame]
 
@@ -35,9 +35,9 @@ def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Answerer:
         return _totals(ask)
     assert isinstance(ask, Moments) and rows.layout
     # What a projection gives is in numpy already, so BLAS sums it unless that takes a call for each of many cells.
-    in_sql = ask.is_narrow and (rows.projection is None or rows.layout.n_cells > _MOST_CELLS_FOR_BLAS)
-    by_cell = rows.layout.n_cells > 1
-    products = _sql_moments(ask, by_cell, keyed_sql) if in_sql else _blas_moments(ask, by_cell)
+    n_cells = rows.layout.n_cells
+    in_sql = ask.is_narrow and (rows.projection is None or n_cells > _FEW_CELLS)
+    products = _sql_moments(ask, n_cells, keyed_sql) if in_sql else _blas_moments(ask, n_cells > 1)
     tallies = _totals(Totals(ask.tallies, rows.layout.n_groups)) if ask.tallies else Answerer((), lambda _: None)
     return Answerer([*products.needs, *tallies.needs], lambda chunk: (products.answer(chunk), tallies.answer(chunk)))
 
@@ -99,19 +99,22 @@ def _blas_moments(ask: Moments, by_cell: bool) -> Answerer:
     return _on_chosen(ask.where, "cell_id", needs, partial)
 
 
-def _sql_moments(ask: Moments, by_cell: bool, keyed_sql: KeyedSql) -> Answerer:
-    keys, grouping = ("cell_id,", "GROUP BY cell_id") if by_cell else ("", "")
+def _sql_moments(ask: Moments, n_cells: int, keyed_sql: KeyedSql) -> Answerer:
+    keys, grouping = ("cell_id,", "GROUP BY cell_id") if n_cells > 1 else ("", "")
     sql = query("sums", "chunk_moments", sums=select_list(ask.products), keys=keys, grouping=grouping)
     columns = {"cell_id": "cell_id"} | ask.factors(POLARS)
     columns = {name: factor for name, factor in columns.items() if name in names_in(sql)}
-    summing = None if by_cell else aggregation(tuple(ask.products.items()))
     log.debug("SELECT %s\n%s", select_list(columns), sql)
+    summing = aggregation(tuple(ask.products.items()), "cell_id" if keys else None)
 
     def partial(chunk: Chunk) -> Partial:
         factors = chunk.named(columns)
-        if summing:
+        if n_cells == 1:
             return slice(None), np.array([[total or 0.0 for total in summing(factors).row(0)]])
-        result = keyed_sql(sql, factors)
+        if n_cells <= _FEW_CELLS:  # Polars sums long runs of one cell sooner than DuckDB can hash them.
+            result = summing(factors[cell_order(factors["cell_id"].to_numpy())].set_sorted("cell_id"))
+        else:
+            result = keyed_sql(sql, factors)
         return result.drop_in_place("cell_id").to_numpy(), numbers(result)
 
     return _on_chosen(ask.where, "cell_id", list(columns.values()), partial)

@@ -36,9 +36,10 @@ class Prepared(threading.local):
 
 
 @lru_cache(16)
-def aggregation(sums: tuple[tuple[str, str], ...]) -> Prepared:
-    expressions = _parsed(dict(sums))
-    return Prepared(lambda frame: frame.select_seq(expressions))
+def aggregation(sums: tuple[tuple[str, str], ...], key: str | None) -> Prepared:
+    if key is None:
+        return Prepared(lambda frame: frame.select_seq(_parsed(dict(sums))))
+    return Prepared(lambda frame: frame.group_by(key).agg(_parsed(dict(sums))))
 
 
 class Program:

@@ -118,6 +118,11 @@ def cross_products(
     return np.array([index for index, _ in runs], np.intp), totals
 
 
+def cell_order(cell: Array) -> Array:
+    """The order that sorts the rows by cell. In a small type, numpy sorts by counting."""
+    return np.argsort(cell.astype(np.min_scalar_type(cell.max(initial=0))), kind="stable")
+
+
 def _width(matrix: Array) -> int:
     """The number of columns, without those at the end that are all zero."""
     return 1 + int(np.flatnonzero(matrix.any(axis=0)).max(initial=0))
@@ -139,8 +144,7 @@ def _stack(columns: Sequence[Array | float], shift: Array | None, rows: slice, b
 
 def _runs(cell: Array) -> tuple[Array, list[tuple[int, slice]]]:
     """The order that sorts the rows by cell, and where each cell's rows then stand."""
-    counts = np.bincount(cell)
-    order = np.argsort(cell.astype(np.min_scalar_type(len(counts))), kind="stable")
+    order, counts = cell_order(cell), np.bincount(cell)
     present = np.flatnonzero(counts)
     spans = zip(present.tolist(), np.cumsum(counts)[present].tolist(), counts[present].tolist(), strict=True)
     return order, [(index, slice(end - count, end)) for index, end, count in spans]
