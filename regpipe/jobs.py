@@ -54,7 +54,8 @@ def run_fit(options: FitOptions, out: Path) -> Outcome:
         ) as engine,
     ):
         design, keep = checked_design(engine, formula, options), kept_columns(engine.columns, options.keep)
-        import_meanwhile("scipy.special", *(["duckdb", "regpipe.report.page"] if options.audit else []))
+        if options.audit:
+            import_meanwhile("duckdb", "regpipe.report.page")
         fitted = fit(engine, design, keep, options, stage.folder)
         tables = {
             "coefficients": coefficients_table(fitted.model),

@@ -17,12 +17,14 @@ from regpipe.progress import log
 _LIBRARY_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",  # regpipe would not use its threads.
     "PYDANTIC_DISABLE_PLUGINS": "__all__",  # Looking for them reads every installed package's metadata.
+    "POLARS_THP": str(int(sys.platform == "linux")),  # Huge pages halve the page faults.
     "_RJEM_MALLOC_CONF": "narenas:1",  # What one of Polars' threads frees, any other can then use.
     "POLARS_CSV_CHUNK_SIZE": "2000000",  # These keep less text waiting in memory.
     "POLARS_CSV_CHUNK_PREFETCH_LIMIT": "4",
     "POLARS_DEFAULT_LINEARIZER_BUFFER_SIZE": "1",
     "POLARS_DEFAULT_DISTRIBUTOR_BUFFER_SIZE": "1",
 }
+_LARGEST_ARRAY = 30_000_000
 
 
 def main() -> NoReturn:
@@ -45,6 +47,7 @@ def _run() -> int:
     gc.disable()  # A run makes few cycles, and looking for them among the libraries' objects slows each import.
     for name, value in _LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
+    bytes(_LARGEST_ARRAY)  # Once glibc has freed a block, it keeps smaller ones for reuse, and spares their faults.
     sys.setswitchinterval(2e-4)  # A worker that returns from numpy or Polars should not wait long for the interpreter.
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):

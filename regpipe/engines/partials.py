@@ -12,7 +12,7 @@ from regpipe.engines.chunk import Chunk
 from regpipe.engines.program import aggregation
 from regpipe.linear.kernel import cell_order, cross_products
 from regpipe.progress import log
-from regpipe.queries.asks import ONE, Ask, Moments, Select, Totals, counted
+from regpipe.queries.asks import ONE, Ask, Moments, Select, Tally, Totals, counted
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import names_in, query, select_list
@@ -29,6 +29,8 @@ class Answerer:
 
 
 def answerer(ask: Ask[Any], rows: Rows, keyed_sql: KeyedSql) -> Answerer:
+    if isinstance(ask, Tally) and len(ask.keys) == 1:
+        return _tally(ask, *ask.keys)
     if isinstance(ask, Select):
         return _selection(ask)
     if isinstance(ask, Totals):
@@ -59,6 +61,19 @@ def _selection(ask: Select) -> Answerer:
         return empty[0]
 
     return Answerer([ask.where, *names_in(ask.sql)], partial)
+
+
+def _tally(ask: Tally, key: str) -> Answerer:
+    """numpy counts numbers four times as fast as a GROUP BY in Polars."""
+    general = _selection(ask)
+
+    def partial(chunk: Chunk) -> Any:
+        if chunk[key].dtype != pl.Int64 or chunk[key].has_nulls():
+            return general.answer(chunk)
+        values, counts = np.unique(chunk.where(ask.where, [key]).numbers(key), return_counts=True)
+        return pl.DataFrame({key: values, "n": counts})
+
+    return Answerer(general.needs, partial)
 
 
 def _totals(ask: Totals) -> Answerer:

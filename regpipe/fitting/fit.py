@@ -29,6 +29,7 @@ from regpipe.linear.solve import DOUBLE_PRECISION, Solution
 from regpipe.linear.thresholds import RULES
 from regpipe.names import listing
 from regpipe.options import FitOptions
+from regpipe.parallel import import_meanwhile
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def fit(engine: Engine, design: Design, keep: Sequence[Column], options: FitOpti
         layout = plan(engine, coding, n_rows)
         shift = pilot(engine, coding)
     with stage("moments"):
+        import_meanwhile("scipy.special")
         solution, first_pass = first_solution(engine, layout, shift)
     with stage("refine"):
         passes = settle(engine, layout, solution)

@@ -103,6 +103,11 @@ class Select(Ask[pl.DataFrame]):
     where: str = "TRUE"  # The query's own condition, if it gives nothing for a chunk with no such rows.
 
 
+@dataclass(frozen=True)
+class Tally(Select):
+    keys: Sequence[str] = ()
+
+
 def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
     """The rows that rank first. `order` may use only the columns selected."""
     ending = f"ORDER BY {order} LIMIT {limit}"
@@ -111,11 +116,11 @@ def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
     )
 
 
-def tally(keys: Sequence[str], most: int, where: str = "TRUE") -> Select:
+def tally(keys: Sequence[str], most: int, where: str = "TRUE") -> Tally:
     """The distinct keys and their row counts. More than `most` rows in the answer mean that it was cut short."""
     names = ", ".join(dict.fromkeys(keys))
     sql, merge = (
         f"SELECT {names}, CAST({total} AS BIGINT) AS n FROM {ROWS} WHERE {condition} GROUP BY {names} LIMIT {most + 1}"
         for total, condition in (("COUNT(*)", where), ("SUM(n)", "TRUE"))
     )
-    return Select(sql, merge, most + 1)
+    return Tally(sql, merge, most + 1, where, keys)
