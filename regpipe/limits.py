@@ -51,7 +51,7 @@ class Resources:
     @property
     def sort_memory(self) -> int:
         """What DuckDB may hold before it spills to disk."""
-        return max(100 * MEGABYTE, min(self.memory // 4, 320 * MEGABYTE))
+        return min(self.memory // 6, 320 * MEGABYTE)
 
     def require(self, numbers: int, cause: str) -> None:
         """Refuse, before anything is allocated, a model that keeps this many numbers."""

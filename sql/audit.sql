@@ -28,19 +28,15 @@ GROUP BY group_id, tenth;
 
 -- name: lack_of_fit
 -- Rows with the same predictors have the same fitted value, so their mean residual is the model's own error.
-SELECT group_id, COUNT(*) AS n_distinct, SUM(lack) AS lack
-FROM (
-    SELECT group_id, SUM(weight * residual) / SUM(weight) * SUM(weight * residual) AS lack
-    FROM $rows
-    WHERE in_fit
-    GROUP BY $predictors
-) AS repeats
+-- Here a row stands for all of those, and has their sums.
+SELECT group_id, COUNT(*) AS n_distinct, SUM(pull / mass * pull) AS lack
+FROM $rows
 GROUP BY group_id;
 
 -- name: durbin_watson
 SELECT group_id, SUM(step * step) AS squared_steps
 FROM (
-    SELECT group_id, scaled_residual - LAG(scaled_residual) OVER (PARTITION BY group_id ORDER BY $order) AS step
+    SELECT group_id, scaled_residual - LAG(scaled_residual) OVER ($partition ORDER BY $order) AS step
     FROM $rows
     WHERE in_fit
 ) AS steps

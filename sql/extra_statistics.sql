@@ -38,9 +38,14 @@ SELECT *,
     SQRT((df - 1) * $log1p_of_ratio) AS tail_z
 FROM $previous;
 
+-- name: outlier_p_value_place
+SELECT *,
+    LEAST(2 * tail_z / (tail_z + 4) * (tail_limit + 4) / tail_limit - 1, 1) AS tail_x
+FROM $previous;
+
 -- name: outlier_p_value_angle
 SELECT *,
-    ACOS(LEAST(2 * tail_z / (tail_z + 4) * (tail_limit + 4) / tail_limit - 1, 1)) AS tail_angle
+    ACOS(tail_x) AS tail_angle
 FROM $previous;
 
 -- name: outlier_p_value

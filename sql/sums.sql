@@ -20,10 +20,14 @@ FROM (SELECT *, $key AS slot FROM $rows WHERE $condition) AS keyed
 WHERE slot IS NOT NULL
 GROUP BY slot;
 
+-- name: keyed
+SELECT $keys, $sums
+FROM $rows
+WHERE $condition
+GROUP BY $keys;
+
 -- name: cluster_scores
 -- In order, so that a million clusters can be read a batch at a time.
 SELECT group_id, $cluster AS cluster_key, cell_id, $sums
 FROM $rows
-WHERE counted
-GROUP BY group_id, $cluster, cell_id
 ORDER BY group_id, cluster_key, cell_id;

@@ -207,6 +207,14 @@ def test_the_memory_limit_holds(large, tmp_path):
     assert code == 0 and peak < 500
 
 
+def test_a_wide_model_with_many_clusters_fits_in_little_memory(tmp_path):
+    data = pl.DataFrame(np.random.default_rng(0).normal(size=(300_000, 40))).with_row_index("id")
+    data.write_parquet(tmp_path / "data.parquet", compression="snappy")
+    arguments = ["--out", tmp_path / "out", "--cluster", "id", "--no-rows", "--memory-limit", "500MB"]
+    code, message, peak = measured("fit", tmp_path / "data.parquet", "column_0 ~ . - id", *arguments)
+    assert (code, message) == (0, "") and peak < 600
+
+
 def test_the_default_memory_limit_is_the_containers(tmp_path, monkeypatch):
     (tmp_path / "v2").write_text("max\n")
     (tmp_path / "v1").write_text("500000000\n")

@@ -12,6 +12,7 @@ from scipy import stats
 
 import regpipe
 from regpipe import InputError, VerificationError
+from regpipe.engines import buckets, embedded
 from regpipe.fitting import fit as sequence
 from regpipe.glossary import TABLES
 from tests.support import (
@@ -324,6 +325,23 @@ def test_clusters_that_span_batches():
     plain = plain_fit(data, result)
     expected = sm.OLS(plain.y, plain.x).fit(cov_type="cluster", cov_kwds={"groups": data["unit"].to_numpy()})
     assert_close(result.coefficients["std_error"], expected.bse)
+
+
+def test_sums_that_spill_to_disk_are_those_kept_in_memory(monkeypatch):
+    data = simulated(2, 3000).with_columns(pl.col("a").round(2), unit=pl.format("u{}", pl.int_range(3000) % 701))
+    options = {"by": "g", "cluster": "unit", "weights": "w", "audit": True}
+    expected = regpipe.fit(data, "y ~ a + f", **options)
+    monkeypatch.setattr(embedded, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(buckets, "_MOST_VALUES", 100)
+    found = regpipe.fit(data, "y ~ a + f", **options)
+    assert "lack_of_fit" in found.assumptions["test"]
+    assert_close(found.assumptions["statistic", "df"], expected.assumptions["statistic", "df"])
+    for (key,), part in data.group_by("g"):
+        plain = plain_fit(part, found, weights="w")
+        clustered = {"cov_type": "cluster", "cov_kwds": {"groups": part["unit"].rank("dense").to_numpy().astype(int)}}
+        assert_close(
+            found.coefficients.filter(g=key)["std_error"], sm.WLS(plain.y, plain.x, plain.w).fit(**clustered).bse
+        )
 
 
 def test_undefined_hc3_names_the_row():

@@ -17,9 +17,8 @@ from regpipe.fitting.tables import table, texts
 from regpipe.linear.arrays import Bools, Floats, diagonal, ratio, row_squares
 from regpipe.linear.cholesky import cholesky
 from regpipe.linear.distributions import chi_squared_p_value, f_p_value, normal_p_value
-from regpipe.queries.asks import ONE, Ask, Moments, Sums, Totals, tally
+from regpipe.queries.asks import ONE, Ask, Grouping, Moments, Sums, Totals, tally
 from regpipe.queries.dialects import number
-from regpipe.queries.rows import Rows
 from regpipe.queries.steps import Step, adding, query
 
 _SQUARE = "scaled_residual * scaled_residual"
@@ -165,27 +164,21 @@ def _may_repeat(model: Model, probe: object) -> bool:
 
 
 def _by_group(model: Model, frame: pl.DataFrame, name: str) -> Floats:
-    result = np.full(model.coding.n_groups, np.nan)
-    result[frame["group_id"].to_numpy()] = frame[name].cast(pl.Float64).to_numpy()
-    return result
-
-
-def _global(engine: Engine, rows: Rows, name: str, columns: Sequence[str], **values: str) -> pl.DataFrame:
-    used = {column: column for column in ("group_id", "in_fit", *columns)}
-    return engine.query(rows, used, query("audit", name, **values))[0]
+    """The column's sum for each group, and NaN for one that has no rows."""
+    group, size = frame["group_id"].cast(pl.Int64).to_numpy(), model.coding.n_groups
+    sums = np.bincount(group, frame[name].cast(pl.Float64).to_numpy(), size)
+    return np.where(np.bincount(group, minlength=size), sums, np.nan)
 
 
 def _lack_of_fit(engine: Engine, audited: AuditRows) -> Test:
     model, rows = audited.fit.model, audited.rows()
-    keys = ["cell_id", *rows.feature_names]
-    found = _global(
-        engine, rows, "lack_of_fit", [*keys, "weight", "residual"], predictors=", ".join(["group_id", *keys])
+    terms = {"mass": "weight", "pull": "weight * residual"}
+    parts = engine.query_sums(
+        rows, Grouping(["group_id", *rows.feature_names], terms, "in_fit"), query("audit", "lack_of_fit")
     )
-    distinct, lack, total = (
-        _by_group(model, found, "n_distinct"),
-        _by_group(model, found, "lack"),
-        model.sigma**2 * model.df,
-    )
+    found = pl.concat(batch for batches in parts for batch in batches)
+    distinct, lack = (_by_group(model, found, name) for name in ("n_distinct", "lack"))
+    total = model.sigma**2 * model.df
     df, pure_df = distinct - model.rank, model.n_obs - distinct
     pure_variance = ratio(np.where(total - lack > 1e-9 * total, total - lack, np.nan), pure_df)
     statistic, effect = (
@@ -206,12 +199,11 @@ def _durbin_watson(engine: Engine, audited: AuditRows, order_by: Sequence[str]) 
     model = audited.fit.model
     keys = [*map(model.design.key, order_by), *(["row_number"] if engine.numbers_rows else [])]
     order = ", ".join(f"{key} NULLS LAST" for key in keys)
-    found = _global(
-        engine,
+    partition = "PARTITION BY group_id" if model.design.by else ""  # Even one partition doubles DuckDB's time.
+    (found,) = engine.query(
         replace(audited.rows(), more_keys=order_by),
-        "durbin_watson",
-        [*keys, "scaled_residual"],
-        order=order,
+        {name: name for name in ("group_id", "in_fit", "scaled_residual", *keys)},
+        query("audit", "durbin_watson", partition=partition, order=order),
     )
     statistic = _by_group(model, found, "squared_steps") / model.df
     effect = 1 - statistic / 2

@@ -13,7 +13,7 @@ from regpipe.errors import InputError
 from regpipe.limits import Resources
 from regpipe.linear.arrays import Floats
 from regpipe.progress import Journal
-from regpipe.queries.asks import Ask, Totals
+from regpipe.queries.asks import Ask, Grouping, Totals
 from regpipe.queries.dialects import Dialect
 from regpipe.queries.rows import Rows
 from regpipe.sources.base import Doubt
@@ -67,6 +67,10 @@ class Engine(ABC):
 
     def query(self, rows: Rows, columns: Mapping[str, str], *queries: str) -> list[pl.DataFrame]:
         return [pl.concat(batches, how="vertical_relaxed") for batches in self.queries(rows, columns, queries)]
+
+    @abstractmethod
+    def query_sums(self, rows: Rows, grouping: Grouping, query: str) -> Iterator[Iterator[pl.DataFrame]]:
+        """A query's result, in batches, on each part of the grouping's sums. No two parts share a key."""
 
     @abstractmethod
     def write(self, table: RowTable) -> Written:

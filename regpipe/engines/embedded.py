@@ -1,10 +1,10 @@
 """The engine that runs in this process, one chunk of the source at a time.
 
-Polars runs each chunk's SQL. DuckDB runs the sums by thousands of cells, and the queries that need all rows at once, for
-which it can spill to disk.
+Polars runs each chunk's SQL. DuckDB runs the sums by thousands of cells, and the queries that need all rows at
+once, for which it can spill to disk.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -17,17 +17,18 @@ import pyarrow as pa
 
 from regpipe.engines.answers import SelectAnswer, TotalsAnswer, answer_to
 from regpipe.engines.base import NOTABLE_ROWS, Engine, RowTable, Written
-from regpipe.engines.chunk import Chunk
+from regpipe.engines.buckets import added_up
+from regpipe.engines.chunk import Chunk, run
 from regpipe.engines.chunk_plan import ChunkPlan
 from regpipe.engines.partials import answerer
 from regpipe.engines.sink import sink_parquet
 from regpipe.limits import Resources
 from regpipe.parallel import ordered_map
 from regpipe.progress import Journal, log
-from regpipe.queries.asks import Ask, top
+from regpipe.queries.asks import Ask, Grouping, top
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import ROWS
+from regpipe.queries.steps import ROWS, names_in
 from regpipe.sources.base import Source, renamed
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Embedded(Engine):
         with self._cursor() as cursor:
             return pl.DataFrame(cursor.register(ROWS, frame.to_arrow()).sql(sql).to_arrow_table())
 
-    def _map(self, rows: Rows, needs: Iterable[str], work: Callable[[Chunk], T]) -> Iterator[T]:
+    def _map(self, rows: Rows, needs: Iterable[str], work: Callable[[Chunk], T]) -> Generator[T]:
         """The result of `work` on each chunk of `rows`, in order. `needs` are the expressions that it uses."""
         plan = ChunkPlan(rows, self.source.schema([column.position for column in rows.source_columns]), needs)
         chunks = self._sample(rows) if rows.sample < 1 else self._numbered(rows)
@@ -100,7 +101,7 @@ class Embedded(Engine):
         answerers = [answerer(ask, rows, self._keyed_sql) for ask in asks]
         needs = (sql for each in answerers for sql in each.needs)
         work = self._map(rows, needs, lambda chunk: [each.answer(chunk) for each in answerers])
-        with closing(work):  # type: ignore[type-var]
+        with closing(work):
             for partials in work:
                 for answer, partial in zip(answers, partials, strict=True):
                     answer.add(partial)
@@ -116,7 +117,7 @@ class Embedded(Engine):
             columns.values(),
             lambda chunk: chunk.named(columns).to_arrow(),
         )
-        with self._cursor() as cursor, closing(chunks):  # type: ignore[type-var]
+        with self._cursor() as cursor, closing(chunks):
             first = next(chunks)
             batches = (batch for chunk in chain([first], chunks) for batch in chunk.to_batches())
             stream = pa.RecordBatchReader.from_batches(first.schema, batches)
@@ -129,6 +130,13 @@ class Embedded(Engine):
                 reader = cursor.sql(query).to_arrow_reader(CHUNK_ROWS)
                 yield map(pl.DataFrame, chain([reader.schema.empty_table()], reader))
 
+    def query_sums(self, rows: Rows, grouping: Grouping, query: str) -> Iterator[Iterator[pl.DataFrame]]:
+        log.debug("%s\n%s", grouping.sql, query)
+        partials = self._map(rows, names_in(grouping.sql), lambda chunk: chunk.query(grouping.sql))
+        with closing(partials):
+            for part in added_up(grouping, partials, self.scratch, self.resources.workers):
+                yield iter([run(query, part)])
+
     def write(self, table: RowTable) -> Written:
         ranking = top(list(table.columns.values()), table.notable_if, table.notable_order, NOTABLE_ROWS)
         totals, notable = TotalsAnswer(table.totals), SelectAnswer(ranking)
@@ -138,13 +146,13 @@ class Embedded(Engine):
         def work(chunk: Chunk) -> tuple[pl.DataFrame, Any, Any]:
             return chunk.named(table.columns), summing.answer(chunk), ranked.answer(chunk)
 
-        def chunks() -> Iterator[pl.DataFrame]:
+        def chunks() -> Generator[pl.DataFrame]:
             for chunk, sums, best in self._map(table.rows, [*summing.needs, *ranked.needs], work):
                 totals.add(sums)
                 notable.add(best)
                 yield chunk
 
-        with closing(chunks()) as stream:  # type: ignore[type-var]
+        with closing(chunks()) as stream:
             sink_parquet(stream, table.path)
         return Written(totals.result(), renamed(notable.result(), table.columns))
 

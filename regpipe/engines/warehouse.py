@@ -15,11 +15,11 @@ from regpipe.limits import Resources
 from regpipe.linear.arrays import Floats
 from regpipe.names import table_name
 from regpipe.progress import Journal
-from regpipe.queries.asks import Ask, Moments, Select, Sums, Totals
+from regpipe.queries.asks import Ask, Grouping, Moments, Select, Sums, Totals
 from regpipe.queries.dialects import number
 from regpipe.queries.projection import lookup_steps
 from regpipe.queries.rows import Rows, design_steps
-from regpipe.queries.steps import PREVIOUS, Step, chain, pruned, query, select_list, subquery
+from regpipe.queries.steps import PREVIOUS, ROWS, Step, chain, pruned, query, select_list, subquery
 
 STREAM_ROWS = 50_000
 
@@ -103,6 +103,9 @@ class Warehouse(Engine):
         self, rows: Rows, columns: Mapping[str, str], queries: Sequence[str]
     ) -> Iterator[Iterator[pl.DataFrame]]:
         return (self.stream(self.statement(rows, sql, [selecting(columns)])) for sql in queries)
+
+    def query_sums(self, rows: Rows, grouping: Grouping, query: str) -> Iterator[Iterator[pl.DataFrame]]:
+        yield self.stream(self.statement(rows, query, [Step("summed", grouping.sql.replace(ROWS, PREVIOUS))]))
 
     def target(self, table: str) -> list[str]:
         """The name of a table of the result, in parts."""

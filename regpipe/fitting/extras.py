@@ -1,6 +1,7 @@
 """The row statistics of --stats, each in closed form."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -41,8 +42,12 @@ def _mahalanobis(name: str, model: Model, *_: object) -> tuple[Additions, Column
 
 def _outlier_p_value(name: str, model: Model, _: Layout, dialect: Dialect) -> tuple[Additions, Columns]:
     limit, series = t_tail_series(np.nan_to_num(model.df - 1))
-    scalars = {f"tail{order}": column for order, column in enumerate(series.T)}
-    terms = [f"{column} * COS({order} * tail_angle)" if order else column for order, column in enumerate(scalars)]
+    scalars, terms = dict[str, Floats](), []
+    for index, block in enumerate(series.transpose(1, 2, 0)):
+        named = {f"tail{index}_{power}": column for power, column in enumerate(block)}
+        polynomial = reduce(lambda inner, name: f"({name} + tail_x * {inner})", reversed(named))
+        terms.append(f"{polynomial} * COS({index * len(block)} * tail_angle)" if index else polynomial)
+        scalars |= named
     own = _steps(name, log1p_of_ratio=dialect.apply("log1p", "tail_ratio"), series=joined("+", terms, "0"))
     return Additions((), {"tail_limit": limit, **scalars}, own), {name: name}
 

@@ -14,9 +14,9 @@ from regpipe.errors import InputError
 from regpipe.fitting.statistics import LEVERAGE_ONE
 from regpipe.linear.arrays import Floats, add_by, blocks, diagonal, ratio
 from regpipe.linear.cholesky import cholesky
-from regpipe.queries.asks import Moments, count, top
+from regpipe.queries.asks import Grouping, Moments, count, top
 from regpipe.queries.rows import Rows
-from regpipe.queries.steps import query, select_list, steps
+from regpipe.queries.steps import query, steps
 
 _POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 _ROWS_NAMED = 10
@@ -77,12 +77,11 @@ def _check_clusters(engine: Engine, model: Model, clusters: Floats) -> None:
 def _clustered(engine: Engine, rows: Rows, whitening: Whitening, cluster: str) -> tuple[Floats, Floats]:
     """The sum over clusters of each one's summed score times its transpose, and the number of clusters."""
     layout, key = whitening.layout, rows.design.key(cluster)
-    columns = {name: name for name in ("group_id", "cell_id", "counted", key)}
-    columns |= {f"score_{name}": f"score * {name}" for name in whitening.names}
-    sums = select_list({f"sum_{name}": f"SUM(score_{name})" for name in whitening.names})
+    grouping = Grouping(["group_id", key], {f"score_{name}": f"score * {name}" for name in whitening.names}, "counted")
+    ordered = query("sums", "cluster_scores", cluster=key, sums=", ".join(grouping.terms))
     size = layout.coding.size
     meat, clusters = np.zeros((layout.n_groups, size, size)), np.zeros(layout.n_groups)
-    for batches in engine.queries(rows, columns, [query("sums", "cluster_scores", cluster=key, sums=sums)]):
+    for batches in engine.query_sums(rows, grouping, ordered):
         for batch, number in _whole_clusters(batches, max(64, 4_000_000 // (size * len(whitening.names)))):
             starts = np.flatnonzero(np.diff(number, prepend=-1))
             scores = np.add.reduceat(whitening.expand(batch["cell_id"].to_numpy(), batch[:, 3:].to_numpy()), starts)

@@ -8,6 +8,7 @@ Degrees = Floats | Ints
 
 # Past this, deleting a row leaves no residual that can be told from rounding: see sql/fit_rows.sql.
 DELETION_RESOLUTION = 1e-12
+_POWERS_PER_COSINE = 6  # More would cost digits.
 _SERIES_NODES = 96
 _SERIES_TOLERANCE = 3e-13
 
@@ -46,7 +47,8 @@ def t_tail_series(df: Degrees) -> tuple[Floats, Floats]:
     """What SQL, which has no t distribution, needs to compute its two-sided tail p.
 
     With z² = df·ln(1 + t²/df), the function ln p + z²/2 is smooth in z/(z + 4). Returns the largest z that
-    can matter, and that function's Chebyshev coefficients up to there.
+    can matter, and that function's Chebyshev series up to there. Cosines are slow, so with x = cos θ the series is
+    written as Σ cos(6jθ)·Σ a[j, k]·xᵏ, and given as a by group, j and k.
     """
     sizes, index = np.unique(np.maximum(df, 1), return_inverse=True)
     largest = np.minimum(37, np.sqrt(-sizes * np.log(DELETION_RESOLUTION / 2)))
@@ -55,6 +57,7 @@ def t_tail_series(df: Degrees) -> tuple[Floats, Floats]:
     z, nu = 4 * share / (1 - share), sizes[:, None]
     values = np.log(t_p_value(np.sqrt(nu * np.expm1(z**2 / nu)), nu)) + z**2 / 2
     series = values @ np.cos(np.outer(angles, np.arange(_SERIES_NODES))) * 2 / _SERIES_NODES
-    series[:, 0] /= 2
-    length = 1 + np.flatnonzero(np.abs(series).max(axis=0) > _SERIES_TOLERANCE).max()
-    return largest[index], series[index, :length]
+    cosines = 1 + np.flatnonzero(np.abs(series).max(axis=0) > _SERIES_TOLERANCE).max() // _POWERS_PER_COSINE
+    cosine, power = np.divmod(np.arange(cosines * _POWERS_PER_COSINE), _POWERS_PER_COSINE)
+    basis = np.cos(np.outer(angles, cosine * _POWERS_PER_COSINE)) * np.cos(angles)[:, None] ** power
+    return largest[index], np.linalg.lstsq(basis, values.T)[0].T.reshape(len(sizes), cosines, -1)[index]

@@ -55,10 +55,10 @@ class Forms:
         return (self._sorted if is_worth_sorting else self._gathered)(features, cell, size)
 
     def _sorted(self, features: Sequence[Array], cell: Array, size: int) -> Iterator[tuple[Any, Array]]:
-        order, runs = _runs(cell)
+        order, spans = runs(cell)
         table = _stack([1.0, *features], None, slice(0, size), np.empty((len(features) + 1, size))).take(order, axis=1)
         values = np.empty((self.matrices.shape[1], size))
-        for index, run in runs:
+        for index, run in spans:
             np.matmul(self.matrices[index], table[:, run] - self.shift[index, :, None], out=values[:, run])
         yield order, values
 
@@ -111,11 +111,11 @@ def cross_products(
             total += block @ block.T
     if cell is None:
         return np.zeros(1, np.intp), total
-    order, runs = _runs(cell)
-    table, totals = table.take(order, axis=1), np.empty((len(runs), width, width))
-    for total, (_, run) in zip(totals, runs, strict=True):
+    order, spans = runs(cell)
+    table, totals = table.take(order, axis=1), np.empty((len(spans), width, width))
+    for total, (_, run) in zip(totals, spans, strict=True):
         np.matmul(table[:, run], table[:, run].T, out=total)
-    return np.array([index for index, _ in runs], np.intp), totals
+    return np.array([index for index, _ in spans], np.intp), totals
 
 
 def cell_order(cell: Array) -> Array:
@@ -142,7 +142,7 @@ def _stack(columns: Sequence[Array | float], shift: Array | None, rows: slice, b
     return block
 
 
-def _runs(cell: Array) -> tuple[Array, list[tuple[int, slice]]]:
+def runs(cell: Array) -> tuple[Array, list[tuple[int, slice]]]:
     """The order that sorts the rows by cell, and where each cell's rows then stand."""
     order, counts = cell_order(cell), np.bincount(cell)
     present = np.flatnonzero(counts)

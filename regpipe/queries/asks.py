@@ -108,6 +108,31 @@ class Tally(Select):
     keys: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Grouping:
+    """Sums by keys that may have nearly as many values as there are rows. Rows are also kept apart by cell."""
+
+    keys: Sequence[str]
+    terms: Mapping[str, str]
+    where: str
+
+    @property
+    def all_keys(self) -> list[str]:
+        return [*self.keys, "cell_id"]
+
+    @property
+    def sql(self) -> str:
+        return self._summing(self.terms, self.where)
+
+    @property
+    def merge(self) -> str:
+        return self._summing({name: name for name in self.terms}, "TRUE")
+
+    def _summing(self, terms: Mapping[str, str], where: str) -> str:
+        sums = select_list({name: f"SUM({sql})" for name, sql in terms.items()})
+        return query("sums", "keyed", keys=", ".join(self.all_keys), sums=sums, condition=where)
+
+
 def top(columns: Sequence[str], where: str, order: str, limit: int) -> Select:
     """The rows that rank first. `order` may use only the columns selected."""
     ending = f"ORDER BY {order} LIMIT {limit}"
