@@ -50,7 +50,8 @@ def spark():
                 model = LinearRegression(labelCol="y", solver="normal").fit(assembled)
                 found["theirs"] = [model.intercept, *model.coefficients]
 
-            timings = side_by_side({"ours": call(ours), "theirs": call(theirs)}, warm_up=8 if predictors < 50 else 1)
+            warm_up = 20 if predictors < 50 else 1  # Java takes about that many runs to compile Spark's planner.
+            timings = side_by_side({"ours": call(ours), "theirs": call(theirs)}, warm_up=warm_up)
         np.testing.assert_allclose(found["ours"], found["theirs"], rtol=1e-7, atol=1e-9)
         return [f"1M × {predictors}", timings["ours"], timings["theirs"].against(timings["ours"])]
 

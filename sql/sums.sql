@@ -8,7 +8,7 @@ FROM $rows
 $grouping;
 
 -- name: moments
--- The same over a warehouse's table. Rows outside the fit are NULL in the factors, and count in the tallies.
+-- The same over a warehouse's table. Rows outside the fit are 0 in the factors, and count in the tallies.
 SELECT chunk, group_id, cell_id, $sums
 FROM (SELECT $chunk AS chunk, group_id, cell_id, $factors FROM $rows $fence) AS factors
 WHERE group_id IS NOT NULL

@@ -339,9 +339,8 @@ def test_sums_that_spill_to_disk_are_those_kept_in_memory(monkeypatch):
     for (key,), part in data.group_by("g"):
         plain = plain_fit(part, found, weights="w")
         clustered = {"cov_type": "cluster", "cov_kwds": {"groups": part["unit"].rank("dense").to_numpy().astype(int)}}
-        assert_close(
-            found.coefficients.filter(g=key)["std_error"], sm.WLS(plain.y, plain.x, plain.w).fit(**clustered).bse
-        )
+        reference = sm.WLS(plain.y, plain.x, plain.w).fit(**clustered)
+        assert_close(found.coefficients.filter(g=key)["std_error"], reference.bse)
 
 
 def test_undefined_hc3_names_the_row():

@@ -5,6 +5,7 @@ import gzip
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import PurePosixPath
 
 import duckdb
 import polars as pl
@@ -214,3 +215,8 @@ def test_both_parquet_readers_give_back_every_type(tmp_path, monkeypatch, larges
     monkeypatch.setattr(embedded, "CHUNK_ROWS", 14)
     found = regpipe.fit(tmp_path, "y ~ a + price + day + grade + g").diagnostics.collect()
     assert [found[name].equals(data[name], check_dtypes=True) for name in data.columns] == [True] * data.width
+
+
+def test_python_objects_in_a_polars_frame_are_kept_as_text():
+    data = DATA.with_columns(path=pl.Series([None, *map(PurePosixPath, DATA["k"][1:])], dtype=pl.Object))
+    assert regpipe.fit(data, FORMULA).diagnostics.collect()["path"].to_list() == [None, *DATA["k"][1:]]

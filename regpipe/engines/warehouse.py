@@ -77,7 +77,10 @@ class Warehouse(Engine):
 
     def moments(self, rows: Rows, ask: Moments) -> Sums:
         assert rows.layout
-        factors = {name: f"CASE WHEN {ask.where} THEN {sql} END" for name, sql in ask.factors(self.dialect).items()}
+        factors = {  # Spark sums more quickly what it knows cannot be NULL.
+            name: f"COALESCE(CASE WHEN {ask.where} THEN {sql} END, 0)"
+            for name, sql in ask.factors(self.dialect).items()
+        }
         tallies = {f"t{index}": sql for index, sql in enumerate(ask.tallies.values())}
         chunk = self.partition if rows.layout.n_cells == 1 else "0"
         parts: list[pl.DataFrame] = []

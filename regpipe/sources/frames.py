@@ -13,7 +13,7 @@ from regpipe.sources.spool import in_memory, spooled
 def from_frame(source: Any, reading: Reading) -> Source:
     library = type(source).__module__.lstrip("_").split(".")[0]
     if isinstance(source, pl.DataFrame):
-        return in_memory(source)
+        return in_memory(pl.DataFrame([_without_objects(column) for column in source]))
     if isinstance(source, pl.LazyFrame):
         return spooled(pl.DataFrame(schema=source.collect_schema()), source.collect_batches(), reading.scratch)
     if library == "duckdb" and hasattr(source, "project"):
@@ -35,6 +35,11 @@ def from_frame(source: Any, reading: Reading) -> Source:
         "A source is a path, a URL, a Polars, pandas or Spark frame, an Arrow table or a DuckDB relation, "
         f"and not {type(source).__name__}."
     )
+
+
+def _without_objects(column: pl.Series) -> pl.Series:
+    """Parquet cannot hold Python's objects, so they become text."""
+    return column.map_elements(str, pl.String) if column.dtype == pl.Object else column
 
 
 def _from_pandas(column: Any) -> pl.Series:
