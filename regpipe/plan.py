@@ -74,10 +74,11 @@ def _facts(engine: Engine, design: Design, options: FitOptions | ScoreOptions) -
     used = (design.columns[name] for name in dict.fromkeys(design.numbers + design.keys))
     facts = {
         "source": redact(str(options.source)),
+        **{name: getattr(options, name) for name in ("table", "query", "where")},
         "engine": engine.name,
         "response": design.response and label(design.response),
         "terms": ", ".join(term.label for term in design.terms),
-        "columns": ", ".join(f"{column.name} ({column.kind})" for column in used),
+        "columns": ", ".join(f"{column.name} ({column.kind}) is {engine.dialect.reference(column)}" for column in used),
         "groups": listing(design.by),
         "kept": listing((column.name for column in kept_columns(engine.columns, options.keep)), most=20),
         "results": options.out,

@@ -319,3 +319,10 @@ def test_a_group_named_like_a_pattern(name):
     data.columns = [name if column == "g" else column for column in data.columns]
     odd = regpipe.fit(data, "y ~ a", by=[name], audit=True, segment="k")
     assert odd.models.columns[0] == f"input_{name}" and odd.assumptions.rows() == usual.assumptions.rows()
+
+
+@pytest.mark.parametrize(("response", "is_advised"), [("price", True), ("log(price)", False)])
+def test_a_log_is_advised_only_for_a_response_without_one(response, is_advised):
+    result = regpipe.fit(DIAMONDS, f"{response} ~ carat", audit=True, no_rows=True)
+    findings = result.assumptions.filter(pl.col("test").is_in(["breusch_pagan", "jarque_bera"]))["finding"]
+    assert findings.str.contains("log of the response").to_list() == [is_advised] * 2

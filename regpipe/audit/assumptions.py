@@ -14,6 +14,7 @@ from regpipe.audit.rows import SAMPLE_ROWS, AuditRows
 from regpipe.design.model import Model
 from regpipe.engines.base import Engine
 from regpipe.fitting.tables import table, texts
+from regpipe.formula.syntax import Call
 from regpipe.linear.arrays import Bools, Floats, diagonal, ratio, row_squares
 from regpipe.linear.cholesky import cholesky
 from regpipe.linear.distributions import chi_squared_p_value, f_p_value, normal_p_value
@@ -100,6 +101,10 @@ def assumptions_table(
     return table(model.coding, group, columns)
 
 
+def _is_logged(model: Model) -> bool:
+    return isinstance(response := model.design.response, Call) and response.function.startswith("log")
+
+
 def _breusch_pagan(model: Model, gram: Floats) -> Test:
     """n·R² from regressing the squared residuals on a constant and X. `gram` is of those, in that order."""
     factor = cholesky(gram)
@@ -109,9 +114,8 @@ def _breusch_pagan(model: Model, gram: Floats) -> Test:
     statistic = model.n_obs * ratio(explained, np.where((df > 0) & (total > 1e-10 * gram[:, -1, -1]), total, 0))
     beyond_chance = np.maximum(explained - ratio(df * total, model.n_obs), 0)
     effect = ratio(np.sqrt(beyond_chance * model.n_obs), gram[:, 0, -1])
-    remedy = "Try the log of the response, or --weights" + (
-        "" if model.robust_root is not None else "; --se hc3 repairs the tests"
-    )
+    remedy = "Try --weights" if _is_logged(model) else "Try the log of the response, or --weights"
+    remedy += "; --se hc3 repairs the tests" if model.robust_root is None else ""
     return Test(
         "breusch_pagan", statistic, df, chi_squared_p_value(statistic, df), effect, effect > 0.2,
         lambda g: f"The variance is not constant: it varies by {effect[g]:.0%} with the predictors. {remedy}.",
@@ -146,9 +150,10 @@ def _jarque_bera(model: Model, sums: Mapping[str, Floats]) -> Test:
             if abs(skew[g]) > min(1, abs(excess[g]) / 2)
             else f"have {'heavy' if excess[g] > 0 else 'light'} tails"
         )
+        remedy = "" if _is_logged(model) else ", and try the log of the response"
         return (
             f"The residuals {shape} (skew {skew[g]:.2g}, excess kurtosis {excess[g]:.3g}), so prediction intervals and "
-            "outlier flags are only rough. Look at the review list, and try the log of the response."
+            f"outlier flags are only rough. Look at the review list{remedy}."
         )
 
     # In a small sample the statistic has a far longer tail than its chi-squared limit.

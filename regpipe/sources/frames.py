@@ -39,7 +39,9 @@ def from_frame(source: Any, reading: Reading) -> Source:
 
 def _without_objects(column: pl.Series) -> pl.Series:
     """Parquet cannot hold Python's objects, so they become text."""
-    return column.map_elements(str, pl.String) if column.dtype == pl.Object else column
+    if column.dtype != pl.Object:
+        return column
+    return pl.Series(column.name, [None if value is None else str(value) for value in column], pl.String)
 
 
 def _from_pandas(column: Any) -> pl.Series:
