@@ -23,6 +23,7 @@ MEGABYTE = 1_000_000
 _LIBRARY_BYTES = 280 * MEGABYTE
 _WORKER_BYTES = 90 * MEGABYTE
 _COPIES_OF_MODEL = 8
+_GROUP_BYTES = 1_300  # Its totals, and its rows in the tables.
 SMALLEST_MEMORY_LIMIT = 500 * MEGABYTE
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -53,14 +54,14 @@ class Resources:
         """What DuckDB may hold before it spills to disk."""
         return min(self.memory // 6, 320 * MEGABYTE)
 
-    def require(self, numbers: int, cause: str) -> None:
+    def require(self, numbers: int, cause: str, groups: int = 0) -> None:
         """Refuse, before anything is allocated, a model that keeps this many numbers."""
         if numbers > MAX_MODEL_SIZE:
             raise InputError(
                 f"{cause}: that takes {numbers:,} numbers, and the limit is {MAX_MODEL_SIZE:,}. "
                 "Use fewer groups, levels or terms."
             )
-        needed = _LIBRARY_BYTES + _WORKER_BYTES + 8 * _COPIES_OF_MODEL * numbers
+        needed = _LIBRARY_BYTES + _WORKER_BYTES + 8 * _COPIES_OF_MODEL * numbers + _GROUP_BYTES * groups
         if needed > max(self.memory, SMALLEST_MEMORY_LIMIT):
             raise InputError(
                 f"{cause}: that needs about {needed // MEGABYTE:,} MB, and the memory limit is "

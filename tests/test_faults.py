@@ -189,12 +189,13 @@ def measured(*arguments):
             ["--memory-limit", "500MB"],
             "Raise --memory-limit",
         ),
+        ("y ~ x", ["--by", "shop,k", "--where", "id < 300000", "--memory-limit", "500MB"], "Raise --memory-limit"),
         ("y ~ " + "x + " * 26_000 + "x", [], "limit of 100,000 characters"),
         ("y ~ " + "(" * 2000 + "x" + ")" * 2000, [], "nested deeper"),
         ("y ~ I(" + "x + " * 300 + "x)", [], "limit of 200 parts"),
         ("y ~ (" + " + ".join(f"I(x^{power})" for power in range(40)) + ")^40", [], "limit of 5,000 columns"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_past_a_limit_the_refusal_is_quick_and_small(large, tmp_path, formula, options, words):
     code, message, peak = measured("fit", large, formula, "--out", tmp_path / "out", *options)

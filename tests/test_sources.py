@@ -5,11 +5,13 @@ import gzip
 import sqlite3
 import sys
 from contextlib import closing
+from decimal import Decimal
 from pathlib import PurePosixPath
 
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import regpipe
@@ -203,9 +205,7 @@ def test_both_parquet_readers_give_back_every_type(tmp_path, monkeypatch, larges
         day=index.cast(pl.Date),
         instant=(index * 10**9).cast(pl.Datetime("ms", "Europe/Paris")),
         grade=pl.col("f").cast(pl.Enum(sorted(set(DATA["f"])))),
-        pair=pl.struct("a", "k"),
-        many=pl.concat_list("b", "c"),
-        **{"pair.a": index, "^.*$": index % 2 == 0},
+        **{"^.*$": index % 2 == 0},
     )
     for (key,), part in data.partition_by("g", as_dict=True, include_key=False).items():
         (tmp_path / f"g={key}").mkdir()
@@ -215,6 +215,16 @@ def test_both_parquet_readers_give_back_every_type(tmp_path, monkeypatch, larges
     monkeypatch.setattr(embedded, "CHUNK_ROWS", 14)
     found = regpipe.fit(tmp_path, "y ~ a + price + day + grade + g").diagnostics.collect()
     assert [found[name].equals(data[name], check_dtypes=True) for name in data.columns] == [True] * data.width
+
+
+def test_parquet_types_that_polars_cannot_read(tmp_path):
+    wide, path = Decimal("1" * 40 + ".25"), tmp_path / "data.parquet"
+    table = DATA.with_columns(pair=pl.struct("a", "k"), **{"pair.a": pl.col("b")}).to_arrow()
+    pq.write_table(table.append_column("wide", pa.array([wide] * len(table), pa.decimal256(50, 2))), path)
+    found = regpipe.fit(path, FORMULA).diagnostics.collect()
+    assert found["wide"].to_list() == [str(wide)] * len(table) and found["pair.a"].equals(DATA["b"])
+    duckdb.connect().register("data", DATA).execute(f"COPY (SELECT *, INTERVAL 1 DAY AS span FROM data) TO '{path}'")
+    assert_clean_result(regpipe.fit(path, FORMULA))
 
 
 def test_python_objects_in_a_polars_frame_are_kept_as_text():

@@ -125,4 +125,4 @@ def _check_size(design: Design, counts: Sequence[int], n_groups: int, resources:
         raise InputError(f"{cause}, and the limit is {MAX_COLUMNS:,}. Drop that term, or merge its levels.")
     if design.by:
         cause += f", in each of {n_groups:,} groups of {listing(design.by)}"
-    resources.require(n_groups * total**2, cause)
+    resources.require(n_groups * total**2, cause, n_groups)

@@ -29,6 +29,7 @@ from regpipe.queries.asks import Ask, Grouping, top
 from regpipe.queries.dialects import POLARS
 from regpipe.queries.rows import Rows
 from regpipe.queries.steps import ROWS, names_in
+from regpipe.sources.arrow import empty_frame
 from regpipe.sources.base import Source, renamed
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Embedded(Engine):
             for query in queries:
                 log.debug("%s", query)
                 reader = cursor.sql(query).to_arrow_reader(CHUNK_ROWS)
-                yield map(pl.DataFrame, chain([reader.schema.empty_table()], reader))
+                yield chain([empty_frame(reader.schema)], map(pl.DataFrame, reader))
 
     def query_sums(self, rows: Rows, grouping: Grouping, query: str) -> Iterator[Iterator[pl.DataFrame]]:
         log.debug("%s\n%s", grouping.sql, query)

@@ -22,17 +22,17 @@ class Prepared(threading.local):
 
     def __init__(self, build: Callable[[pl.LazyFrame], pl.LazyFrame]) -> None:
         self.build, self.waiting = build, list[pl.DataFrame]()
-        self.queries: dict[tuple[pl.DataType, ...], pl.LazyFrame] = {}
+        self.queries: dict[object, pl.LazyFrame] = {}
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
-        waiting, dtypes = self.waiting, tuple(frame.dtypes)
-        if dtypes not in self.queries:
+        waiting, schema = self.waiting, (*frame.columns, *frame.dtypes)
+        if schema not in self.queries:
             placeholder = pl.LazyFrame().map_batches(lambda _: waiting.pop(), schema=frame.schema)
-            self.queries[dtypes] = self.build(placeholder)
-            self.queries[dtypes].collect_schema()  # The query keeps the plan that this resolves.
+            self.queries[schema] = self.build(placeholder)
+            self.queries[schema].collect_schema()  # The query keeps the plan that this resolves.
         waiting.append(frame)
         # Polars' in-memory engine adds in a fixed order, and its streaming engine does not.
-        return self.queries[dtypes].collect(engine="in-memory", optimizations=_AS_WRITTEN)
+        return self.queries[schema].collect(engine="in-memory", optimizations=_AS_WRITTEN)
 
 
 @lru_cache(16)

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from regpipe.errors import InputError
+from regpipe.sources.arrow import empty_frame, from_arrow
 from regpipe.sources.base import Reading, Source
 from regpipe.sources.spool import in_memory, spooled
 
@@ -26,9 +27,9 @@ def from_frame(source: Any, reading: Reading) -> Source:
             frame = source.reset_index() if has_named_index else source
             return in_memory(pl.DataFrame([_from_pandas(column).alias(str(name)) for name, column in frame.items()]))
         if isinstance(source, pa.RecordBatchReader):
-            return spooled(pl.DataFrame(source.schema.empty_table()), map(pl.DataFrame, source), reading.scratch)
+            return spooled(empty_frame(source.schema), map(from_arrow, source), reading.scratch)
         if isinstance(source, pa.Table | pa.RecordBatch):
-            return in_memory(pl.DataFrame(source))
+            return in_memory(from_arrow(source))
     except (pa.ArrowException, ValueError, TypeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"The frame cannot be converted: {error}") from None
     raise InputError(

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 import pyarrow as pa
 
 from regpipe.errors import InputError
 from regpipe.names import redact
+from regpipe.sources.arrow import from_arrow
 from regpipe.sources.base import Header, Reading, Source, renamed, slot
 from regpipe.sources.frames import from_frame
 from regpipe.sources.locate import is_url, local_files, s3_files
@@ -122,7 +122,7 @@ def _arrow(paths: Sequence[Path], labels: Sequence[str], reading: Reading) -> So
             with pa.OSFile(str(path)) as file:
                 reader = (pa.ipc.open_file if _signature(path).startswith(b"ARROW1") else pa.ipc.open_stream)(file)
                 slots = [slot(position) for position in header.add(label, reader.schema.names)]
-                kept += [parts.keep(renamed(pl.DataFrame(batch), slots)) for batch in _arrow_batches(reader)]
+                kept += [parts.keep(renamed(from_arrow(batch), slots)) for batch in _arrow_batches(reader)]
         except pa.ArrowException as error:
             raise InputError(f"{label} cannot be read as Arrow: {error}") from None
     source = Spool(header.names, kept)

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from regpipe.errors import InputError, VerificationError
 from regpipe.limits import MEGABYTE
+from regpipe.sources.arrow import empty_frame, from_arrow
 from regpipe.sources.base import Header, Source, common_type, renamed, slot
 from regpipe.sources.values import Conventions, typed
 
@@ -26,6 +27,14 @@ _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _READ_BUFFER = 1 << 16
 _LARGEST_WHOLE_GROUP = 30 * MEGABYTE
 _SMALL_FILE_ROWS = 20_000
+_ORDINARY_TYPES = (
+    pa.types.is_primitive,
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_string_view,
+    pa.types.is_dictionary,
+    pa.types.is_decimal128,
+)
 
 
 @dataclass(frozen=True)
@@ -52,20 +61,20 @@ class ParquetFiles(Source):
         self.shapes, self.row_groups = list[_Shape](), list[list[int]]()
         header, found = Header(), dict[int, set[pl.DataType]]()
         partitions: dict[int, list[str | None]] = {}
-        known: tuple[Any, tuple[pl.DataType, ...]] | None = None
+        last = None
         for index, path in enumerate(paths):
             with self._open(path) as file:
                 schema, groups = file.schema_arrow, list(map(file.metadata.row_group, range(file.num_row_groups)))
-            if not (known and known[0].equals(schema, check_metadata=True)):
-                known = schema, tuple(pl.Schema(pa.schema([item.with_name("a")]))["a"] for item in schema)
-            names, dtypes = tuple(schema.names), known[1]
+            if last is None or not last.equals(schema, check_metadata=True):
+                last, names, suits_polars = schema, tuple(schema.names), _suits_polars(schema)
+                dtypes = tuple(empty_frame(pa.schema(item.with_name(slot(n)) for n, item in enumerate(schema))).dtypes)
             keys = {name: value for name, value in _partition(path.removeprefix(root)) if name not in names}
             positions = header.add(path, [*names, *keys])
             for position, value in zip(positions[len(names) :], keys.values(), strict=True):
                 partitions.setdefault(position, [None] * len(paths))[index] = value
-            size = max((max(group.total_byte_size, 8 * group.num_rows * len(names)) for group in groups), default=0)
-            needs_pages = bool(filesystem) or size > _LARGEST_WHOLE_GROUP or len(set(names)) < len(names)
             self.row_groups.append([group.num_rows for group in groups])
+            size = max((max(group.total_byte_size, 8 * group.num_rows * len(names)) for group in groups), default=0)
+            needs_pages = bool(filesystem) or size > _LARGEST_WHOLE_GROUP or not suits_polars
             is_small = sum(self.row_groups[-1]) < _SMALL_FILE_ROWS
             self.shapes.append(_Shape(tuple(positions[: len(names)]), names, dtypes, needs_pages, is_small))
         self.partitions = {
@@ -107,7 +116,7 @@ class ParquetFiles(Source):
             with _reading(self.paths[index]), self._open(self.paths[index]) as file:
                 for batch in file.iter_batches(rows, columns=names, use_threads=False):
                     # A name such as "a.b" also selects part of a struct.
-                    yield pl.DataFrame(batch.select(names)), [_Span(index, 0, batch.num_rows)]
+                    yield from_arrow(batch.select(names)), [_Span(index, 0, batch.num_rows)]
 
     def _by_row_groups(
         self, files: Iterable[int], shape: _Shape, columns: list[int], rows: int
@@ -149,6 +158,12 @@ def _reading(path: str) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, KeyError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{path} is damaged, or changed while it was read: {error}") from None
+
+
+def _suits_polars(schema: Any) -> bool:
+    """It cannot open a file that has a name twice, or a column of certain rarer types, such as an interval."""
+    is_ordinary = (any(test(kind) for test in _ORDINARY_TYPES) for kind in schema.types)
+    return len(set(schema.names)) == len(schema) and all(is_ordinary)
 
 
 def _partition(path: str) -> Iterator[tuple[str, str | None]]:
