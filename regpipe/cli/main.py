@@ -17,7 +17,6 @@ from regpipe.progress import log
 _LIBRARY_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",  # regpipe would not use its threads.
     "PYDANTIC_DISABLE_PLUGINS": "__all__",  # Looking for them reads every installed package's metadata.
-    "POLARS_THP": str(int(sys.platform == "linux")),  # Huge pages halve the page faults.
     "_RJEM_MALLOC_CONF": "narenas:1",  # What one of Polars' threads frees, any other can then use.
     "POLARS_CSV_CHUNK_SIZE": "2000000",  # These keep less text waiting in memory.
     "POLARS_CSV_CHUNK_PREFETCH_LIMIT": "4",
