@@ -198,7 +198,7 @@ def _publish(
     if command == "fit" and options.out is not None:
         add_history(stage.folder, stage.out, run)
     write_run(stage.folder, run)
-    stage.flush()
+    stage.prepare()
     engine.publish(
         tables,
         {name: {c: text for c in table.columns if (text := describe(name, c))} for name, table in tables.items()},

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Each chunk costs a few milliseconds of planning, so they are as large as flat memory allows.
+# Each chunk costs two milliseconds whatever its size, so they are as large as flat memory allows.
 CHUNK_ROWS = 245_760
 _CHUNK_VALUES = 3_200_000
 _STATISTICS_WIDTH = 8
@@ -113,11 +113,7 @@ class Embedded(Engine):
     def queries(
         self, rows: Rows, columns: Mapping[str, str], queries: Sequence[str]
     ) -> Iterator[Iterator[pl.DataFrame]]:
-        chunks = self._map(
-            rows,
-            columns.values(),
-            lambda chunk: chunk.named(columns).to_arrow(),
-        )
+        chunks = self._map(rows, columns.values(), lambda chunk: chunk.named(columns).to_arrow())
         with self._cursor() as cursor, closing(chunks):
             first = next(chunks)
             batches = (batch for chunk in chain([first], chunks) for batch in chunk.to_batches())
@@ -141,7 +137,6 @@ class Embedded(Engine):
     def write(self, table: RowTable) -> Written:
         ranking = top(list(table.columns.values()), table.notable_if, table.notable_order, NOTABLE_ROWS)
         totals, notable = TotalsAnswer(table.totals), SelectAnswer(ranking)
-
         summing, ranked = (answerer(ask, table.rows, self._keyed_sql) for ask in (table.totals, ranking))
 
         def work(chunk: Chunk) -> tuple[pl.DataFrame, Any, Any]:

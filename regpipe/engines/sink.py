@@ -11,8 +11,8 @@ from queue import Full, Queue
 import polars as pl
 from polars.io.plugins import register_io_source
 
-# While the disk lags, Polars queues seven frames of any size, and encodes one more for each of its threads. So an
-# empty frame takes each of those places, and this setting, which it reads as a sink starts, limits the rest.
+# While the disk lags, Polars queues seven frames of any size, and encodes one more for each of its threads. So
+# empty frames take most of those places, and this setting, which it reads as a sink starts, limits the rest.
 _SPACERS = 6
 _IN_FLIGHT = "POLARS_INFLIGHT_SINK_MORSEL_LIMIT"
 

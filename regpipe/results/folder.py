@@ -51,8 +51,8 @@ class Staging:
             if path.is_relative_to(out) and path != out and path.relative_to(out).parts[0] in ours:
                 raise InputError(f"The source {name} is part of the result in {self.out}. Choose another --out.")
 
-    def flush(self) -> None:
-        """Have the disk hold the small files, so that a full one fails the run before anything is committed."""
+    def prepare(self) -> None:
+        """Do all that could refuse or fail, so that only renames remain."""
         self.protect(path.name for path in self.folder.iterdir() if path.name != HISTORY)
         if os.path.lexists(self.out / HISTORY) and not (self.out / HISTORY).is_dir():
             self.protect([HISTORY])

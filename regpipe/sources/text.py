@@ -26,7 +26,7 @@ COMPRESSIONS = {
 }
 _DELIMITERS = "\t;|,"  # In a tie the comma loses, since it is also a decimal mark.
 _HEAD_ROWS = 60
-_BATCH_CELLS = 1_000_000
+_BATCH_CELLS = 750_000
 _BATCH_BYTES = 1 << 22
 
 
