@@ -8,11 +8,11 @@ import polars as pl
 
 from regpipe.design.schema import Column
 from regpipe.engines.postgres_connection import DTYPES, Connection, Field, reporting
+from regpipe.limits import WIDEST_DECIMAL
 from regpipe.progress import log
 from regpipe.queries.dialects import POSTGRES
 from regpipe.sources.base import Source, slot
 
-_WIDEST_DECIMAL = 38
 _BATCH_CELLS = 400_000
 
 
@@ -35,14 +35,14 @@ class PostgresRows(Source):
     def _decimal(self, column: Column, field: Field) -> pl.DataType:
         """A type that holds all of the column's digits, if there is one."""
         precision, scale = field.precision, field.scale or 0
-        if precision is None or precision > _WIDEST_DECIMAL or not 0 <= scale <= precision:
+        if precision is None or precision > WIDEST_DECIMAL or not 0 <= scale <= precision:
             value = POSTGRES.reference(column)
             whole, scale = self.connection.execute(
                 f"SELECT COALESCE(MAX(length(trunc(abs({value}))::text)), 1), COALESCE(MAX(scale({value})), 0)"
                 f" FROM {self.origin} AS source WHERE abs({value}) < 'Infinity'"
             ).fetchall()[0]
-            precision = max(_WIDEST_DECIMAL, whole + scale)
-        if precision > _WIDEST_DECIMAL:
+            precision = max(WIDEST_DECIMAL, whole + scale)
+        if precision > WIDEST_DECIMAL:
             return pl.String() if column.kind == "digits" else pl.Float64()
         return pl.Decimal(precision, scale)
 

@@ -8,8 +8,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from regpipe.queries.steps import WORD
-
+_WORD = re.compile(r"'[^']*'|\b[a-z]\w*")  # A string, or what could be a column.
 _AS_WRITTEN = pl.QueryOptFlags.none()
 
 
@@ -72,7 +71,7 @@ def program(definitions: tuple[tuple[str, str], ...], wanted: tuple[str, ...]) -
 
 
 def _words(sql: str) -> list[str]:
-    return [word for word in WORD.findall(sql) if not word.startswith("'")]
+    return [word for word in _WORD.findall(sql) if not word.startswith("'")]
 
 
 def _is_name(sql: str) -> bool:
@@ -89,7 +88,7 @@ def _inlined(columns: Mapping[str, str], results: set[str]) -> dict[str, str]:
     kept, in_place = dict[str, str](), dict[str, str]()
     for name, sql in columns.items():
         if name in results or uses[name]:
-            sql = WORD.sub(lambda word: in_place.get(word[0], word[0]), sql)
+            sql = _WORD.sub(lambda word: in_place.get(word[0], word[0]), sql)
             if name not in results and (uses[name] == 1 or _is_name(sql)):
                 in_place[name] = sql if _is_name(sql) else f"({sql})"
             else:

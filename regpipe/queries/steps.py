@@ -9,7 +9,6 @@ from string import Template
 
 PREVIOUS = "\0previous"  # Marks the step before. Not even a user's text can hold it, since SQL has no NUL.
 ROWS = "regression_rows"  # What the last step is called by the query that reads it.
-WORD = re.compile(r"'[^']*'|\b[a-z]\w*")  # A string, or what could be a column.
 _INDENT = "    "
 
 

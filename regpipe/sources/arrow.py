@@ -5,14 +5,14 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-_WIDEST_DECIMAL = 38
+from regpipe.limits import WIDEST_DECIMAL
 
 
 def from_arrow(data: Any) -> pl.DataFrame:
     """Polars has no 256-bit decimals. One that is too wide for 128 bits becomes text, and so keeps its digits."""
     for index, item in enumerate(data.schema):
         if pa.types.is_decimal256(item.type):
-            fits = item.type.precision <= _WIDEST_DECIMAL
+            fits = item.type.precision <= WIDEST_DECIMAL
             narrow = pa.decimal128(item.type.precision, item.type.scale) if fits else pa.string()
             data = data.set_column(index, item.name, data.column(index).cast(narrow))
     return pl.DataFrame(data)
